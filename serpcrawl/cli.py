@@ -15,12 +15,15 @@ _USAGE = """\
 Usage: serpcrawl COMMAND [options]
 
   run FILE -o OUT   Queue the keywords, crawl them and write the results (try it with --demo)
+  track FILE        Fetch the keywords, and write where --site ranks and what changed (try it with --demo)
+  ranks             Write a site's ranks from the archive, with no call
   push FILE         Queue keywords
   crawl serp        Run one node
-  status            Show batches, nodes and errors
-  export -o FILE    Write the results as .csv, .xlsx or .jsonl
+  status            Show batches, nodes and errors, or snapshots
+  export -o FILE    Write the results as .csv, .xlsx, .jsonl or .parquet
+  archive           Move a batch's results from Redis to the archive
   requeue           Give failed jobs a fresh set of attempts
-  drop              Delete a batch
+  drop              Delete a batch, or snapshots
   tune FILE         Find the concurrency that fills the rate limit
   mock              Serve a stand-in search API
 
@@ -62,4 +65,4 @@ def _dispatch() -> None:
         return execute()
     except KeyboardInterrupt:  # before the command has begun
         print("Interrupted.", file=sys.stderr)
-        sys.exit(4 if sys.argv[1] in ("run", "crawl") else 1)
+        sys.exit(4 if sys.argv[1] in ("run", "crawl", "track") else 1)

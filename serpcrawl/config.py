@@ -26,6 +26,7 @@ DEFAULTS: dict[str, Any] = {
     "SERPCRAWL_ALERT_URL": None,
     "SERPCRAWL_API_KEY": None,
     "SERPCRAWL_API_URL": None,
+    "SERPCRAWL_ARCHIVE": None,
     "SERPCRAWL_BACKOFF_BASE": 1,
     "SERPCRAWL_BACKOFF_FACTOR": 2,
     "SERPCRAWL_BACKOFF_MAX": 300,
@@ -33,6 +34,7 @@ DEFAULTS: dict[str, Any] = {
     "SERPCRAWL_BREAKER_RATE": 0.2,
     "SERPCRAWL_DATA_DIR": None,
     "SERPCRAWL_HOST_LIMITS": None,
+    "SERPCRAWL_KEEP_REPLIES": None,
     "SERPCRAWL_LEASE": 30,
     "SERPCRAWL_MAX_BACKLOG": 1_000_000,
     "SERPCRAWL_MAX_CREDITS": None,
@@ -56,6 +58,7 @@ class Config:
     alert_urls: Any
     api_key: str | None
     api_url: str | None
+    archive: Path
     backoff: Backoff
     breaker_grace: float
     breaker_rate: float
@@ -63,6 +66,7 @@ class Config:
     data_dir: Path
     deadline: float
     download_timeout: float
+    keep_replies: float | None  # None leaves it as the archive has recorded it
     lease: float
     limits: ScopeLimits
     max_backlog: int
@@ -104,12 +108,14 @@ class Config:
             concurrency=at_once,
             slots=read("DOWNLOAD_SLOTS", values.parse_slots),
         )
+        data_dir = read("SERPCRAWL_DATA_DIR", values.parse_data_dir)
         return cls(
             account=read("SERPCRAWL_ACCOUNT", values.parse_account_name),
             adaptive=read("SERPCRAWL_ADAPTIVE", values.parse_switch),
             alert_urls=lookup(settings, "SERPCRAWL_ALERT_URL"),
             api_key=read("SERPCRAWL_API_KEY", values.parse_key),
             api_url=read("SERPCRAWL_API_URL", values.parse_http_url),
+            archive=read("SERPCRAWL_ARCHIVE", lambda value: values.parse_data_dir(value or data_dir / "archive")),
             backoff=Backoff(
                 read("SERPCRAWL_BACKOFF_BASE", values.parse_number(0)),
                 read("SERPCRAWL_BACKOFF_FACTOR", values.parse_number(1)),
@@ -118,9 +124,13 @@ class Config:
             breaker_grace=read("SERPCRAWL_BREAKER_GRACE", values.parse_number(0)),
             breaker_rate=read("SERPCRAWL_BREAKER_RATE", values.parse_number(0, 1)),
             concurrency=concurrency,
-            data_dir=read("SERPCRAWL_DATA_DIR", values.parse_data_dir),
+            data_dir=data_dir,
             deadline=read("CLOSESPIDER_TIMEOUT", values.parse_number(0)),
             download_timeout=read("DOWNLOAD_TIMEOUT", values.parse_number(0.01)),
+            keep_replies=read(
+                "SERPCRAWL_KEEP_REPLIES",
+                lambda value: None if value is None else values.parse_number(0, 100_000)(value),
+            ),
             lease=read("SERPCRAWL_LEASE", values.parse_number(0.5)),
             limits=limits,
             max_backlog=read("SERPCRAWL_MAX_BACKLOG", values.parse_whole_number(1)),

@@ -144,10 +144,10 @@ def test_format_1_holds_another_spiders_request(redis, format_1):
 
 @pytest.mark.parametrize("command", ["crawl serp -a batch=old", "drop --yes --batch old"])
 def test_a_newer_format_is_refused_untouched(cli, redis, format_1, command):
-    redis.client.hset("serp:old:meta", "format", 3)
+    redis.client.hset("serp:old:meta", "format", 4)
     before = redis.contents()
     [line] = cli.run(*command.split(), code=1).err.splitlines()
-    assert "stored in format 3, and this serpcrawl reads up to format 2" in line
+    assert "stored in format 4, and this serpcrawl reads up to format 3" in line
     assert redis.contents() == before
 
 

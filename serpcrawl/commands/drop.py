@@ -1,9 +1,16 @@
 import argparse
 import logging
 import sys
+import time
 
+from scrapy.exceptions import UsageError
+
+from serpcrawl.archive.folder import DAY
+from serpcrawl.archive.partition import BATCH, SNAPSHOT, Partition
 from serpcrawl.console.command import BatchCommand
+from serpcrawl.console.reporting import snapshot_name
 from serpcrawl.errors import UserError
+from serpcrawl.policy.values import parse_number
 from serpcrawl.store import disk
 from serpcrawl.wording import count
 
@@ -11,24 +18,73 @@ logger = logging.getLogger(__name__)
 
 
 class Command(BatchCommand):
+    def syntax(self) -> str:
+        return "[--batch B [--archived] | --snapshot NAME | --older-than DAYS] [--yes]"
+
     def short_desc(self) -> str:
-        return "Delete a batch, with its queue and results"
+        return "Delete a batch with its queue and results, or snapshots"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
+        choice = parser.add_mutually_exclusive_group().add_argument
+        choice("--snapshot", metavar="NAME", help="delete this snapshot from the archive")
+        choice("--older-than", type=_days, metavar="DAYS", help="delete the snapshots that began before then")
+        choice("--archived", action="store_true", help="delete the batch's results in the archive too")
         parser.add_argument("--yes", action="store_true", help="do not ask first")
 
     def execute(self, args: list[str], opts: argparse.Namespace) -> None:
-        batch = self.existing_batch(opts)
-        if not opts.yes:
-            status = batch.status()
-            holds = f"{count(status.done, 'job')} done and {status.left:,} left"
-            print(f"Delete batch {batch.name}, with {holds}? [y/N] ", end="", file=sys.stderr, flush=True)
-            if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-                raise UserError("Nothing was deleted. Answer y, or give --yes.")
+        if opts.snapshot is None and opts.older_than is None:
+            return self._drop_batch(opts)
+        if opts.batch is not None:
+            raise UsageError("a snapshot is in no batch, so give no --batch", print_help=False)
+        archive = self.context.archive
+        if name := snapshot_name(opts.snapshot):
+            doomed = [archive.snapshot(name)]
+        else:
+            before = time.time() - opts.older_than * DAY
+            doomed = [snapshot for snapshot in archive.partitions(SNAPSHOT) if snapshot.manifest.began < before]
+        if not doomed:
+            return logger.info("No snapshot is older than %g days.", opts.older_than)
+        names = f"{count(len(doomed), 'snapshot')}, {doomed[0].name} to " if len(doomed) > 1 else "snapshot "
+        _confirm(opts, f"{names}{doomed[-1].name}, with {count(sum(one.total('pages') for one in doomed), 'page')}")
+        self._drop_from_archive(doomed)
+        return logger.info("Deleted %s%s.", names, doomed[-1].name)
+
+    def _drop_batch(self, opts: argparse.Namespace) -> None:
+        batch = self.batch(opts)
+        archived = (
+            [one for one in self.context.archive.partitions(BATCH) if one.name == batch.name] if opts.archived else []
+        )
+        batch = batch if archived else self.existing_batch(opts)
+        status = batch.status()
+        also = f", and {count(sum(one.total('pages') for one in archived), 'result')} in the archive" * bool(archived)
+        _confirm(opts, f"batch {batch.name}, with {count(status.done, 'job')} done and {status.left:,} left{also}")
+        stays = status.archived and not (archived or batch.is_driven)
         kept = batch.drop()
         disk.confirm_stored(batch.client)
+        self._drop_from_archive(archived)
         logger.info("Deleted batch %s.", batch.name)
+        if stays:
+            logger.info("Its %s in the archive stay. Add --archived to delete those.", count(status.archived, "result"))
         if kept:
             logger.info("Kept %s, which another batch uses too.", ", ".join(kept))
         disk.give_space_back(batch.client)
+
+    def _drop_from_archive(self, partitions: list[Partition]) -> None:
+        for partition in partitions:
+            with self.context.archive.locked():
+                partition.drop()
+
+
+def _confirm(opts: argparse.Namespace, what: str) -> None:
+    if not opts.yes:
+        print(f"Delete {what}? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("Nothing was deleted. Answer y, or give --yes.")
+
+
+def _days(text: str) -> float:
+    try:
+        return parse_number(0, 100_000)(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

@@ -3,11 +3,16 @@ import logging
 
 from scrapy.exceptions import UsageError
 
+from serpcrawl.archive.partition import BATCH, Partition
 from serpcrawl.console.command import BatchCommand
+from serpcrawl.console.reporting import snapshot_name
 from serpcrawl.errors import UserError
 from serpcrawl.exports.drain import drain
-from serpcrawl.exports.export import Export, Output, Selection
+from serpcrawl.exports.export import Export, Selection
+from serpcrawl.exports.output import Output
+from serpcrawl.exports.snapshot import SnapshotExport
 from serpcrawl.keywords.push import identity_of
+from serpcrawl.store.queue.batch import Batch
 from serpcrawl.wording import count
 from serpcrawl.workflows.context import SERP
 
@@ -16,28 +21,58 @@ logger = logging.getLogger(__name__)
 
 class Command(BatchCommand):
     def syntax(self) -> str:
-        return "-o FILE [--all | --failed | --drain] [options]"
+        return "-o FILE [--batch B | --snapshot NAME] [--all | --failed | --drain | --replies] [options]"
 
     def short_desc(self) -> str:
-        return "Write each search's newest result as .csv, .xlsx or .jsonl"
+        return "Write each search's newest result as .csv, .xlsx, .jsonl or .parquet"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         parser.add_argument("-o", "--output", metavar="FILE", help="the file, or - for JSON Lines on standard output")
+        parser.add_argument("--snapshot", metavar="NAME", help="a snapshot's results, in place of a batch's")
         choice = parser.add_mutually_exclusive_group().add_argument
         choice("--all", action="store_true", help="every stored result, older ones too")
         choice("--failed", action="store_true", help="the failed jobs, with their reasons")
         choice("--drain", action="store_true", help="append to a .jsonl file, and remove from Redis what is on disk")
+        choice("--replies", action="store_true", help="the service's whole replies from the archive, as JSON Lines")
 
     def execute(self, args: list[str], opts: argparse.Namespace) -> None:
         if not opts.output:
             raise UsageError("give -o FILE, or -o - for standard output", print_help=False)
-        output, batch = Output(opts.output), self.existing_batch(opts)
-        if opts.drain:
+        output = Output(opts.output)
+        if opts.drain and opts.snapshot is None:
             if not output.path or output.suffix != ".jsonl":
                 raise UserError("--drain appends to a .jsonl file. Give -o a name that ends in .jsonl.")
-            return logger.info("Moved %s to %s.", count(drain(batch, output.path), "result"), output.name)
-        selection: Selection = "failed" if opts.failed else "all" if opts.all else "newest"
-        export = Export(batch, selection, identity_of(batch, self.context.config) if opts.spider == SERP else None)
+            moved = drain(self._undriven(self.existing_batch(opts)), output.path)
+            return logger.info("Moved %s to %s.", count(moved, "result"), output.name)
+        export = self._of_batch(opts) if opts.snapshot is None else self._of_snapshot(opts)
         export.to(output)
         return logger.info("%s", export.summary(output))
+
+    def _of_snapshot(self, opts: argparse.Namespace) -> SnapshotExport:
+        if opts.batch is not None or opts.drain:
+            raise UsageError("--snapshot takes no --batch or --drain", print_help=False)
+        snapshot = self.context.archive.snapshot(str(snapshot_name(opts.snapshot)))
+        return SnapshotExport(snapshot, "failed" if opts.failed else "replies" if opts.replies else "results")
+
+    def _of_batch(self, opts: argparse.Namespace) -> Export | SnapshotExport:
+        batch, archived = self._batch_and_archive(opts)
+        if opts.replies:
+            if not archived:
+                raise UserError("Only the archive keeps whole replies: those of snapshots, and of `run --archive`.")
+            return SnapshotExport(archived, "replies")
+        selection: Selection = "failed" if opts.failed else "all" if opts.all else "newest"
+        identity = identity_of(batch, self.context.config) if opts.spider == SERP else None
+        return Export(batch, selection, identity, archived=archived)
+
+    def _batch_and_archive(self, opts: argparse.Namespace) -> tuple[Batch, Partition | None]:
+        """The archive outlives a batch that is dropped."""
+        batch = self.batch(opts)
+        if opts.spider == SERP and not batch.exists() and (archived := self.context.archive.find(batch.name, BATCH)):
+            return batch, archived
+        return self._undriven(self.existing_batch(opts)), self.context.archived(batch)
+
+    def _undriven(self, batch: Batch) -> Batch:
+        if batch.is_driven:
+            raise UserError(f"The results of batch {batch.name} go to a snapshot. Use `export --snapshot NAME`.")
+        return batch

@@ -2,11 +2,12 @@ import argparse
 import logging
 import time
 from contextlib import suppress
-from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import orjson
+from scrapy.exceptions import UsageError
 
+from serpcrawl.archive.summary import summaries
 from serpcrawl.console.command import OTHER_SPIDERS, BatchCommand
 from serpcrawl.store.queue.batch import Batch, batch_names
 from serpcrawl.store.queue.status import Status
@@ -19,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 class Command(BatchCommand):
     def syntax(self) -> str:
-        return "[--batch B] [--json] [--watch]"
+        return "[--batch B | --snapshots] [--json] [--watch]"
 
     def short_desc(self) -> str:
         return "Show one batch in detail, or a line for each"
@@ -28,8 +29,11 @@ class Command(BatchCommand):
         super().add_options(parser)
         parser.add_argument("--json", action="store_true", help="print a JSON object a line, one for each batch")
         parser.add_argument("--watch", action="store_true", help="refresh each second, until Ctrl-C")
+        parser.add_argument("--snapshots", action="store_true", help="list the archive's snapshots instead")
 
     def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.snapshots and opts.batch is not None:
+            raise UsageError("a snapshot is in no batch, so give no --batch", print_help=False)
         if opts.batch is not None and not self.batch(opts).exists():
             logger.warning("There is no batch %s in Redis at %s.", opts.batch, self.context.address)
         with suppress(KeyboardInterrupt):
@@ -40,8 +44,8 @@ class Command(BatchCommand):
 
     def _print_json(self, opts: argparse.Namespace) -> None:
         while True:
-            for status in self._statuses(opts):
-                print(orjson.dumps(asdict(status)).decode(), flush=True)
+            for status in summaries(self.context.archive) if opts.snapshots else self._statuses(opts):
+                print(orjson.dumps(status).decode(), flush=True)
             if not opts.watch:
                 return
             time.sleep(1)
@@ -59,6 +63,10 @@ class Command(BatchCommand):
             console.width = 160
 
         def view() -> "RenderableType":
+            if opts.snapshots:
+                snapshots = summaries(self.context.archive)
+                listing = views.snapshots(snapshots) if snapshots else Text("There are no snapshots yet.")
+                return Group(listing, Text(f"\nArchive: {self.context.archive.root}", style="dim"))
             statuses = self._statuses(opts)
             if opts.batch is not None:
                 return views.detail(statuses[0], terminal=console.is_terminal)

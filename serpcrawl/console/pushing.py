@@ -21,6 +21,7 @@ from serpcrawl.workflows.keyword_input import KeywordInput
 
 class PushingCommand(Command):
     takes_arguments = True
+    keeps_all_columns = False
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
@@ -56,15 +57,17 @@ class PushingCommand(Command):
     def keyword_input(self, paths: list[str], opts: argparse.Namespace) -> KeywordInput:
         if not paths:
             raise UsageError("give a keyword file, or - for standard input", print_help=False)
+        return KeywordInput(paths, self.keyword_options(opts), opts.pages, getattr(opts, "again", False))
+
+    def keyword_options(self, opts: argparse.Namespace) -> KeywordOptions:
         try:
             params = clean_params(opts.param)
             place = read_place(opts.location or "", opts.gl)
         except InvalidSearch as error:
             raise UsageError(str(error), print_help=False) from None
         given = {**vars(opts), **place._asdict(), "params": params, "ignore_columns": tuple(opts.ignore_column)}
-        given["keep"] = tuple(given.get("keep", ()))
-        options = KeywordOptions(**{option.name: given[option.name] for option in fields(KeywordOptions)})
-        return KeywordInput(paths, options, opts.pages, getattr(opts, "again", False))
+        given.update(keep=tuple(given.get("keep", ())), keep_all=self.keeps_all_columns)
+        return KeywordOptions(**{option.name: given[option.name] for option in fields(KeywordOptions)})
 
     def print_estimate(self, keywords: KeywordInput, batch_name: str, *, as_json: bool = False) -> None:
         cost = estimate(self.context, keywords, batch_name)

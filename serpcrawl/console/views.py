@@ -4,10 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from rich.console import Group, RenderableType
+from rich.filesize import decimal
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from serpcrawl.archive.summary import Summary
 from serpcrawl.store.queue.status import Status
 from serpcrawl.wording import count, duration, per_second, printable, until
 
@@ -17,6 +19,14 @@ _BREAKER = {"closed": "closed", "checking": "checking the service", "open": "ope
 def overview(batches: list[Status]) -> RenderableType:
     rows = [(s.batch, _state(s), s.total, s.done, s.failed, s.left, s.credits, len(s.nodes)) for s in batches]
     return _table(("Batch", "State", "Total", "Done", "Failed", "Left", "Credits", "Nodes"), rows)
+
+
+def snapshots(summaries: list[Summary]) -> RenderableType:
+    def note(summary: Summary) -> str:
+        return ", ".join(["made up"] * summary.made_up + ["being fetched"] * summary.in_use + summary.sites)
+
+    rows = [(s.name, s.start, s.searches, s.pages, s.credits, decimal(s.size), note(s)) for s in summaries]
+    return _table(("Snapshot", "Start", "Searches", "Pages", "Credits", "Size", "Sites"), rows)
 
 
 def detail(status: Status, *, terminal: bool) -> RenderableType:
@@ -72,6 +82,8 @@ def _facts(status: Status) -> Iterable[str]:
         yield f"Searches with no hits: {status.empty:,}"
     if status.drained:
         yield f"Drained to disk: {status.drained:,}"
+    if status.archived:
+        yield f"Moved to the archive: {status.archived:,}"
 
 
 def _wait(scope: dict[str, Any]) -> str:
@@ -95,7 +107,7 @@ def _table(header: Iterable[str] | None, rows: Iterable[Iterable[Any]]) -> Table
     table = Table(box=None, pad_edge=False, show_header=header is not None)
     for index, name in enumerate(header or ()):
         numeric = bool(cells) and isinstance(cells[0][index], int)
-        prose = name in ("How", "Commonest errors", "Why")
+        prose = name in ("How", "Commonest errors", "Why", "Sites")
         table.add_column(name, justify="right" if numeric else "left", overflow="fold", no_wrap=not prose)
     for row in cells:
         table.add_row(*map(_cell, row))

@@ -6,14 +6,14 @@ sees how much of the page is there, and writes only the rest.
 
 import os
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 import orjson
 
 from serpcrawl.errors import UserError
-from serpcrawl.exports.export import as_line
+from serpcrawl.exports.output import as_line
 from serpcrawl.store.local import lock
-from serpcrawl.store.queue.batch import PAGE, Batch
+from serpcrawl.store.queue.batch import Batch
 
 
 def drain(batch: Batch, path: Path) -> int:
@@ -24,15 +24,11 @@ def drain(batch: Batch, path: Path) -> int:
         moved = _finish_interrupted(batch)
         with path.open("a+b") as file:
             lock(file)
-            while moved < goal and (page := _read_page(batch, PAGE))[1]:
+            while moved < goal and (page := batch.oldest_items())[1]:
                 moved += _append(batch, file, path, *page)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. What is not in it is still in Redis.") from None
     return moved
-
-
-def _read_page(batch: Batch, size: int) -> tuple[int, list[bytes]]:
-    return batch.drained(), cast(list[bytes], batch.client.lrange(batch.keys["items"], 0, size - 1))
 
 
 def _append(batch: Batch, file: IO[bytes], path: Path, drained: int, items: list[bytes]) -> int:
@@ -63,7 +59,7 @@ def _finish_interrupted(batch: Batch) -> int:
         return 0
     with path.open("a+b") as file:
         lock(file)
-        drained, items = _read_page(batch, note["count"])
+        drained, items = batch.oldest_items(note["count"])
         data = b"".join(map(as_line, items))
         file.seek(note["offset"])
         present = file.read(len(data))

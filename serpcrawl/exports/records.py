@@ -1,11 +1,11 @@
 """The records that an export is made of, and their rows in a table."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Container, Iterator
 from typing import Any
 
 import orjson
 
+from serpcrawl.archive.batches import as_object
 from serpcrawl.keywords.entries import Entry, read_entry
 from serpcrawl.providers.search import InvalidSearch, Search
 from serpcrawl.store.queue.jobs import INBOX, PUSHED, FailedJob
@@ -20,18 +20,16 @@ FAILURE_COLUMNS = (
     *("keyword", "error", "attempts", "page", "type", "hl", "gl", "device", "failed_at", "job_id"),
     *("location", "since", "engine", "params"),
 )
+COLUMN_TYPES = {
+    **dict.fromkeys(("rank", "page", "pages", "attempts"), "BIGINT"),
+    **dict.fromkeys(("fetched_at", "published_at", "failed_at"), "TIMESTAMPTZ"),
+    "stale": "BOOLEAN",
+}
 
 
-def as_object(record: bytes) -> dict[str, Any]:
-    with suppress(orjson.JSONDecodeError):
-        if isinstance(parsed := orjson.loads(record), dict):
-            return parsed
-    return {"item": record.decode(errors="replace")}
-
-
-def input_column(name: str) -> str:
+def input_column(name: str, ours: Container[str] = (*RESULT_COLUMNS, *FAILURE_COLUMNS)) -> str:
     """A column of the user's never takes the place of one of ours."""
-    taken = name.casefold() in (*RESULT_COLUMNS, *FAILURE_COLUMNS) or name.startswith("input.")
+    taken = name.casefold() in ours or name.startswith("input.")
     return f"input.{name}" if taken else name
 
 

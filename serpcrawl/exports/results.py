@@ -5,15 +5,15 @@ They are sorted on disk, so memory does not grow with the batch.
 
 import itertools
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from typing import Any
 
 import orjson
 
+from serpcrawl.archive.batches import as_object
 from serpcrawl.errors import UserError
 from serpcrawl.exports.inputs import Inputs
-from serpcrawl.exports.records import as_object
 from serpcrawl.keywords.entries import read_entry
 from serpcrawl.providers.identity import Identity, format_1_id
 from serpcrawl.providers.search import InvalidSearch, Search
@@ -30,7 +30,10 @@ _NEWEST = "fetches CROSS JOIN pages ON fetch = fetches.number LEFT JOIN asked US
 
 
 class Results:
-    def __init__(self, batch: Batch, identity: Identity, inputs: Inputs | None = None) -> None:
+    def __init__(
+        self, batch: Batch, items: Callable[[], Iterator[bytes]], identity: Identity, inputs: Inputs | None
+    ) -> None:
+        self._items = items
         self._batch = batch
         self._identity = identity
         self._inputs = inputs
@@ -101,9 +104,7 @@ class Results:
 
     def _records(self) -> Iterator[bytes]:
         void = self._void
-        return (
-            item for item in self._batch.items() if not void or serial_of(as_object(item).get("job_id")) not in void
-        )
+        return (item for item in self._items() if not void or serial_of(as_object(item).get("job_id")) not in void)
 
     def _format_1_search(self, result: dict[str, Any]) -> str:
         *others, last = self._identity.format_1_ids(_search_of(result))

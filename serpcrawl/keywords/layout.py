@@ -15,6 +15,7 @@ from serpcrawl.wording import printable
 HEAD_ROWS = 40
 MAX_COLUMNS = 16_384  # as in Excel
 _TITLE_ROWS = 20
+_SHOWN_ROLES = ("hl", "gl", "device", "location")
 _NUMBER = re.compile(r"\s*-?\d[\d.,]*\s*")
 
 
@@ -52,10 +53,20 @@ def find_layout(head: list[HeadRow], options: LayoutOptions, name: str, *, plain
         titles, rows = [" ".join(row) for row in split[: layout.title_rows]], split[layout.title_rows + 1 :]
         layout.roles = find_roles(layout.names, layout.keyword, ignored, titles, rows)
         layout.describing = shapes.describing_columns(rows, layout.keyword)
-    for index in dict.fromkeys(index for kept in options.keep for index in pick(kept, layout.names, layout.width)):
+    named = (index for kept in options.keep for index in pick(kept, layout.names, layout.width))
+    for index in _other_columns(layout, head) if options.keep_all else dict.fromkeys(named):
         title = (layout.names[index] if layout.names else "") or f"Column {index + 1}"
         layout.kept[f"{title} (column {index + 1})" if title in layout.kept else title] = index
     return layout
+
+
+def _other_columns(layout: Layout, head: list[HeadRow]) -> list[int]:
+    """A column with neither a name nor a cell is padding."""
+    roles, names = layout.roles.options.items(), layout.names or [""] * layout.width
+    shown_anyway = {index for role, index in roles if role in _SHOWN_ROLES and names[index].casefold() == role}
+    rows = (row.splits.get(layout.separator, []) for row in head[layout.title_rows :])
+    used = {index for row in rows for index, cell in enumerate(row) if cell.strip()}
+    return sorted((used & set(range(layout.width))) - shown_anyway - {layout.keyword})
 
 
 def _find_keywords(head: list[HeadRow], options: LayoutOptions, name: str, plain_list: bool) -> Layout:

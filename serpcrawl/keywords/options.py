@@ -13,6 +13,7 @@ class LayoutOptions:
     no_header: bool = False
     ignore_columns: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
+    keep_all: bool = False  # all but the keyword, and columns that are simply named hl, gl, device or location
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ import redis
 
 from serpcrawl.config import Config
 from serpcrawl.errors import UserError
-from serpcrawl.keywords.reader import KeywordOptions, Rejection, open_files
-from serpcrawl.keywords.report import Report
+from serpcrawl.keywords.listing import KeywordList
+from serpcrawl.keywords.reader import KeywordOptions
 from serpcrawl.providers import Provider, Search, load_provider
 from serpcrawl.providers.identity import Identity, recipe_of
 from serpcrawl.providers.serving import why_unservable
 from serpcrawl.redact import redact
 from serpcrawl.store import disk
+from serpcrawl.store.queue.announcing import Announcement
 from serpcrawl.store.queue.batch import Batch, Pushed
 from serpcrawl.store.queue.jobs import PUSHED, NewJob
 from serpcrawl.wording import count
@@ -28,7 +29,6 @@ logger = logging.getLogger(__name__)
 
 _CHUNK = 500
 _ALL_PUSHES = 10**13
-_ANNOUNCEMENT = 10  # seconds for which nodes wait on a push that has gone silent
 
 
 class _Abandoned(Exception):
@@ -39,17 +39,12 @@ class Push:
     def __init__(
         self, paths: Sequence[str], options: KeywordOptions, *, pages: int = 1, again: bool = False, move: bool = True
     ) -> None:
-        """Reads each file through, so that a bad one is refused before anything is queued."""
-        self.report = Report()
+        self._list = KeywordList(paths, options)
+        self.report, self.kept_names = self._list.report, self._list.kept_names
         self.abandoned = threading.Event()
         self.kind = options.type or "search"
         self.pages = pages
         self.again = again
-        self._files = open_files(paths, options)
-        spellings = {name.casefold(): name for file in reversed(self._files) for name in file.kept_names}
-        self._kept_as = {name: spellings[name.casefold()] for file in self._files for name in file.kept_names}
-        self.kept_names = list(dict.fromkeys(self._kept_as.values()))
-        """As the first file that has each spells it."""
         self._move = move
         self.can_reread = all(path != "-" and os.path.isfile(path) for path in paths)
         """False for a pipe, which may bring other rows each time."""
@@ -77,20 +72,7 @@ class Push:
         args = {"move": self._move, "again_since": again_since, "push": number, "max_backlog": config.max_backlog}
         # A node of format 1 would drop these parts without a word.
         self._before_further_parts = lambda: batch.open(migrate=True)
-        over, said_waiting = threading.Event(), False
-
-        def announce(seconds: float) -> None:
-            with suppress(redis.RedisError, OSError, ValueError):
-                batch.announce_push(number, seconds)
-
-        def keep_announcing() -> None:
-            while not over.wait(_ANNOUNCEMENT / 5):
-                announce(_ANNOUNCEMENT)
-
-        def withdraw() -> None:
-            over.set()
-            announcer.join()
-            announce(0)
+        said_waiting = False
 
         def let_calls_start() -> None:
             self._warn_of_unservable()
@@ -111,10 +93,7 @@ class Push:
             flush()
             let_calls_start()
 
-        announce(_ANNOUNCEMENT)
-        announcer = threading.Thread(target=keep_announcing, daemon=True)
-        announcer.start()
-        self._withdraw = withdraw
+        self._withdraw = Announcement(batch, number).withdraw
         try:
             with suppress(_Abandoned):
                 self._read(Identity(opened.identity, provider), provider, flush, input_is_quiet)
@@ -126,24 +105,25 @@ class Push:
                 logger.info("Pushed to batch %s: %s.", batch.name, self.report)
                 self._warn_of_unservable()
         finally:
-            withdraw()
+            self._withdraw()
 
     def abandon(self) -> None:
         self.abandoned.set()
         self._withdraw()
 
+    def resume_advice(self, *, all_queued: bool) -> tuple[str, str]:
+        # The rest of a pipe's refetch is not remembered.
+        resumes = self.again and (self.can_reread or all_queued)
+        command = "the same command without --again" if resumes else "the same command again"
+        return command, "" if all_queued else " The rest of the keyword file is not queued yet."
+
     @property
     def rows_differ(self) -> bool:
-        """In more than their keywords, so that the provider may serve only some."""
-        return any(file.has_option_columns for file in self._files)
+        return self._list.rows_differ
 
     def kept_rows(self, identity: Identity) -> Iterator[tuple[str, dict[str, str]]]:
         """Every row's search and kept cells, from a fresh reading."""
-        for file in open_files(self._paths, self._options):
-            for row in file.rows(lambda: None):
-                if not isinstance(row, Rejection):
-                    cells = {self._kept_as.get(name, name): cell for name, cell in (row[3] or {}).items()}
-                    yield identity.of(row[0]), cells
+        return ((identity.of(row[0]), row[3] or {}) for row in KeywordList(self._paths, self._options).quiet_rows())
 
     def dry_run(self, batch: Batch, config: Config, provider: Provider) -> None:
         seen: set[str] = set()
@@ -166,33 +146,16 @@ class Push:
         flush: Callable[[], None],
         input_is_quiet: Callable[[], None],
     ) -> None:
-        for file in self._files:
-            logger.info("%s", file.summary())
-            for row in file.rows(input_is_quiet):
-                if isinstance(row, Rejection):
-                    logger.warning("%s line %d is rejected: %s.", file.name, row.line, row.reason)
-                    self.report.add_rejection(file.name, row)
-                    continue
-                search, priority, volume, kept = row
-                if self._before_further_parts and search.further:
-                    self._before_further_parts()
-                    self._before_further_parts = None
-                if provider and (reason := why_unservable(provider, search)):
-                    self.report.add_unservable(reason)
-                search_id = identity.of(search)
-                if kept is not None:
-                    self._keep(search_id, kept)
-                self._chunk.append(NewJob(PUSHED + search_id, search.to_payload(), priority, volume, self.pages))
-                if len(self._chunk) >= _CHUNK:
-                    flush()
-            flush()
-            for note in file.notes():
-                logger.warning("%s", note)
-            self.report.files.append(file.describe())
-
-    def _keep(self, search_id: str, cells: dict[str, str]) -> None:
-        if not self.abandoned.is_set():
-            self.on_kept(search_id, {self._kept_as.get(name, name): cell for name, cell in cells.items()})
+        for search, priority, volume, kept in self._list.rows(provider, input_is_quiet, after_file=flush):
+            if self._before_further_parts and search.further:
+                self._before_further_parts()
+                self._before_further_parts = None
+            search_id = identity.of(search)
+            if kept is not None and not self.abandoned.is_set():
+                self.on_kept(search_id, kept)
+            self._chunk.append(NewJob(PUSHED + search_id, search.to_payload(), priority, volume, self.pages))
+            if len(self._chunk) >= _CHUNK:
+                flush()
 
     def _warn_of_unservable(self) -> None:
         """Each cause once while the push goes on, which is with the count so far."""

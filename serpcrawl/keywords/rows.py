@@ -67,7 +67,7 @@ class RowReader:
             search = Search(keyword, *self._fields, **self._further)
         else:
             search = tuple.__new__(Search, (keyword, *self._fields))  # skips a costly call for each row
-        if not self._options.keep:
+        if not (self._options.keep or self._options.keep_all):
             return search, priority, volume, None
         return search, priority, volume, {name: cells.shown(row[index]) for name, index in layout.kept.items()}
 

@@ -87,9 +87,12 @@ class MockApi:
         down = self.outage and 0 <= elapsed - self.outage[0] < self.outage[1]
         if down or self._chance.random() < self.fail_rate:
             return {"status": 1502, "error": "upstream failed"}
-        hits = made_up_hits(keyword, page, rows) if page <= self.pages else []
+        found = self.page_of(keyword, page, rows) if page <= self.pages else {rows: []}
         related = {"related_searches": [f"{keyword} {angle}" for angle in _ANGLES[1:3]]} if rows == "organic" else {}
-        return {"status": 0, "credits_charged": price, "query": keyword, "page": page, rows: hits, **related}
+        return {"status": 0, "credits_charged": price, "query": keyword, "page": page, **found, **related}
+
+    def page_of(self, keyword: str, page: int, rows: str) -> dict[str, Any]:
+        return {rows: made_up_hits(keyword, page, rows)}
 
     def _reply(self, body: dict[str, Any], *, retry_after: bool = False) -> web.Response:
         headers = {"Retry-After": "1"} if retry_after else {}

@@ -20,10 +20,10 @@ YES = ("1", "true", "yes", "on")
 _YEAR = 365 * 86400
 
 
-def check_batch_name(name: str) -> str:
+def check_batch_name(name: str, kind: str = "batch") -> str:
     name = unicodedata.normalize("NFC", name)
     if not 1 <= len(name) <= 64 or not all(map(fits_batch_name, name)):
-        raise UserError(f"{name[:80]!r} is not a batch name: use 1 to 64 letters, digits, '.', '_' or '-'.")
+        raise UserError(f"{name[:80]!r} is not a {kind} name: use 1 to 64 letters, digits, '.', '_' or '-'.")
     return name
 
 

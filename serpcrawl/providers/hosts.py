@@ -44,10 +44,16 @@ def domain_of(url: str, shown: str | None = None) -> str | None:
             return given
     if host and not wrapped:
         return host
-    for name, target in parse_qsl(url.partition("?")[2]) if wrapped or url.startswith(("/goto?", "/url?")) else ():
-        if name in _TARGETS and not is_opaque(target):
-            return _read(target)[0]
-    return None
+    return _read(target)[0] if (target := target_of(url)) else None
+
+
+def target_of(url: str) -> str | None:
+    """The link itself, or the one that it wraps. None if that cannot be read."""
+    host, wrapped = _read(url)
+    if host and not wrapped:
+        return url
+    query = parse_qsl(url.partition("?")[2]) if wrapped or url.startswith(("/goto?", "/url?")) else ()
+    return next((target for name, target in query if name in _TARGETS and not is_opaque(target)), None)
 
 
 def shown_host(displayed: str) -> str | None:

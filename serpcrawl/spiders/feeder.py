@@ -1,11 +1,14 @@
-"""Pushes a keyword file from a thread while the node crawls."""
+"""Queues jobs from a thread while the node crawls."""
 
 import asyncio
 import threading
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
+from serpcrawl.config import Config
 from serpcrawl.errors import UserError
-from serpcrawl.keywords.push import Push
+from serpcrawl.keywords.report import Report
 from serpcrawl.store.queue.batch import Batch
 from serpcrawl.store.queue.worker_client import Claim
 from serpcrawl.worker.node import Node
@@ -13,13 +16,31 @@ from serpcrawl.worker.node import Node
 _HEAD_START = 5.0  # the file's most important keyword may be its last
 
 
+class Producer(Protocol):
+    """A push of keyword files, or a snapshot's driver."""
+
+    report: Report
+    abandoned: threading.Event
+
+    @property
+    def rows_differ(self) -> bool: ...
+
+    def run(self, batch: Batch, config: Config, on_wait: Callable[[], None]) -> None: ...
+
+    def abandon(self) -> None: ...
+
+    def resume_advice(self, *, all_queued: bool) -> tuple[str, str]: ...
+
+
 class Feeder:
-    def __init__(self, node: Node, push: Push) -> None:
+    def __init__(self, node: Node, push: Producer) -> None:
         assert node.batch
         self._node = node
         self._push = push
         self._batch = Batch(node.blocking_redis, node.batch.keys)
         self._loop = asyncio.get_running_loop()
+        if self._batch.is_driven:  # so that whoever finds the driver gone knows that this node has gone with it
+            self._batch.set_field("driver_node", node.id)
         node.source.unqueued_work = self.claims_paused = True
         # If some rows may be unservable, the user hears how many before the first call.
         if not push.rows_differ:

@@ -23,10 +23,14 @@ def is_made_up(request_id: str | None) -> bool:
     return bool(request_id and _MOCK_REQUEST_ID.fullmatch(request_id))
 
 
+def address_of(provider: Provider, config: Config) -> str:
+    return redact(redact_url(config.api_url or provider.base_url or ""))
+
+
 class Provenance:
     def __init__(self, batch: Batch, provider: Provider, config: Config) -> None:
         self._batch = batch
-        self._address = redact(redact_url(config.api_url or provider.base_url or ""))
+        self._address = address_of(provider, config)
         self._is_demo = provider.name == "demo"  # it has batches of its own, and a new port each time
         self._before = (batch.field("address") or b"").decode()
         self._kind = (batch.field("results") or b"").decode() or self._kind_of_stored_results()
@@ -58,6 +62,9 @@ class Provenance:
                 self._kind = self._batch.set_field_once("results", kind)
         if self._kind in ("", kind):
             return None
+        if self._batch.is_driven:
+            has, gives = ("real", "the mock's") if kind == MADE_UP else ("made-up", "real ones")
+            return f"the snapshot has {has} results, and {self._address} gives {gives}. Give another --snapshot"
         if kind == MADE_UP:
             return f"batch {self._batch.name} has real results, and {self._address} is the mock. Give another --batch"
         advice = f"Use another batch, or `serpcrawl drop --batch {self._batch.name}`"

@@ -10,6 +10,7 @@ from scrapy.http import Response
 from scrapy_redis.spiders import RedisSpider
 from twisted.python.failure import Failure
 
+from serpcrawl.archive.records import CURSOR, REPEATED, REPLY
 from serpcrawl.config import DEFAULT_BATCH, Config
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.push import Push
@@ -18,13 +19,14 @@ from serpcrawl.policy.values import parse_switch
 from serpcrawl.providers.hits import complete_hits
 from serpcrawl.providers.search import Page
 from serpcrawl.scheduler.node import node_of
+from serpcrawl.spiders.feeder import Producer
 from serpcrawl.spiders.provenance import is_made_up
 from serpcrawl.spiders.service import Service
 from serpcrawl.spiders.source import SearchSource
 from serpcrawl.store.queue.jobs import PUSHED
 from serpcrawl.store.queue.status import timestamp
 
-_RESERVED = ("input", "stale", "made_up")
+_RESERVED = ("input", "stale", "made_up", CURSOR, REPEATED, REPLY)
 _HANDLER = "serpcrawl.spiders.handler.ApiDownloadHandler"
 
 
@@ -44,7 +46,7 @@ class SerpSpider(RedisSpider):
     def __init__(
         self,
         batch: str = DEFAULT_BATCH,
-        keywords: str | Push | None = None,
+        keywords: str | Producer | None = None,
         wait: str | bool = False,
         call_budget: int | None = None,
         **others: Any,
@@ -102,16 +104,14 @@ class SerpSpider(RedisSpider):
         job, attempt, entry, cursor = lease.job, lease.attempt, meta["entry"], meta["cursor"]
         fetched_at = lease.fetched_at or time.time() + self._node.clock_offset
         complete_hits(page.hits, meta["sent"], fetched_at)
-        if cursor.has_seen_all(page):
+        if repeated := cursor.has_seen_all(page):
             # Some services answer any page number with a page that they gave before.
-            attempt.cursor = ""
-            self._node.count_stat("serpcrawl/pages/repeated", 1)
-            if self.crawler.stats.get_value("serpcrawl/pages/repeated") == 1:
-                message = "Page %d of %r has nothing new, so it ends that search and is not stored. Others may too."
-                self.logger.info(message, job.step, entry.search.keyword)
-            return None
+            self._note_repeat(job.step, entry.search.keyword)
+            page = Page([], page.request_id)
         last = page.last or not page.hits or job.step == self._provider.last_page
         attempt.cursor = "" if last else str(cursor.after(page))
+        if repeated and not job.driven:
+            return None
         # It can test later whether the service still gives hits, unless its hits come and go.
         attempt.repeatable = bool(page.hits) and job.step == 1 and job.id[0] == PUSHED and not entry.search.since
         attempt.steps = max(job.steps, entry.pages)
@@ -138,7 +138,19 @@ class SerpSpider(RedisSpider):
         for name, block in page.extras.items():
             if name not in _RESERVED:
                 result.setdefault(name, block)
-        return result
+        if job.keep_reply:
+            result[REPLY] = response.body.decode(errors="replace")
+        if not job.driven:
+            return result
+        # Past the pipelines: if one dropped the page, the driver would buy it again.
+        attempt.items.append(self.serpcrawl_source.serialize({**result, CURSOR: attempt.cursor, REPEATED: repeated}))
+        return None
+
+    def _note_repeat(self, page: int, keyword: str) -> None:
+        self._node.count_stat("serpcrawl/pages/repeated", 1)
+        if self.crawler.stats.get_value("serpcrawl/pages/repeated") == 1:
+            message = "Page %d of %r has nothing new, so it ends that search and is not stored. Others may too."
+            self.logger.info(message, page, keyword)
 
     def _ignore(self, failure: Failure) -> None:
         """The job has its reason already."""

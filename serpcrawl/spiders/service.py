@@ -11,6 +11,7 @@ from scrapy import Request
 
 from serpcrawl.config import Config
 from serpcrawl.errors import UserError
+from serpcrawl.policy.rate import RateLimit
 from serpcrawl.policy.values import parse_key
 from serpcrawl.policy.verdict import Kind, Verdict
 from serpcrawl.providers import Failure, Provider, Reply, Transient, load_provider
@@ -84,6 +85,10 @@ class Service:
             verdict.charged = self.price(search)
         verdict.calls_per_second = self.provider.calls_per_second(reply)
         return verdict, page
+
+
+def limit_of(provider: Provider, config: Config) -> RateLimit:
+    return config.limits.limit_for(urlsplit(config.api_url or provider.base_url or "").hostname or "")
 
 
 def _find_key(provider: Provider, config: Config) -> str:

@@ -13,14 +13,13 @@ from scrapy.utils.serialize import ScrapyJSONEncoder
 
 from serpcrawl import compat
 from serpcrawl.keywords.entries import Entry, read_entry
-from serpcrawl.keywords.push import Push
 from serpcrawl.policy.verdict import Kind, Verdict
 from serpcrawl.providers import Reply
 from serpcrawl.providers.identity import Identity, recipe_of
 from serpcrawl.providers.search import InvalidSearch, Search
 from serpcrawl.providers.serving import why_unservable
 from serpcrawl.spiders.cursor import Cursor
-from serpcrawl.spiders.feeder import Feeder
+from serpcrawl.spiders.feeder import Feeder, Producer
 from serpcrawl.spiders.provenance import Provenance
 from serpcrawl.spiders.service import Service
 from serpcrawl.store.queue.batch import Batch
@@ -45,7 +44,7 @@ class SearchSource(JobSource):
         service: Service,
         callback: Callable[..., Any],
         errback: Callable[..., Any],
-        push: Push | None,
+        push: Producer | None,
         call_budget: int | None,
     ) -> None:
         """`push` is queued while the node crawls. `call_budget` ends the crawl after that many calls."""
@@ -62,6 +61,7 @@ class SearchSource(JobSource):
 
     def joined(self, batch: Batch, identity_recipe: str | None) -> None:
         provider = self._service.provider
+        self.is_driven = batch.is_driven
         self._provenance = Provenance(batch, provider, self._service.config)
         self._provenance.check()
         self.identity = Identity(identity_recipe, provider)
@@ -96,10 +96,7 @@ class SearchSource(JobSource):
         return max(0, min(wanted, left))
 
     def resume_advice(self) -> tuple[str, str]:
-        # The rest of a pipe's refetch is not remembered.
-        resumes = self._push and self._push.again and (self._push.can_reread or not self.unqueued_work)
-        command = "the same command without --again" if resumes else "the same command again"
-        return command, " The rest of the keyword file is not queued yet." if self.unqueued_work else ""
+        return self._push.resume_advice(all_queued=not self.unqueued_work) if self._push else super().resume_advice()
 
     def request_for(self, lease: Lease) -> Request | None:
         job = lease.job

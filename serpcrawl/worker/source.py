@@ -32,6 +32,8 @@ class JobSource(ABC):
     identity_recipe: str | None = None
     """How a batch that this node creates compares its jobs."""
     wants_summary = True
+    is_driven = False
+    """A driver feeds the batch, and takes its failed jobs out of Redis."""
     unqueued_work = False
     """This node has more work that is not in Redis yet."""
 

@@ -5,6 +5,9 @@ from functools import cached_property
 import redis
 from scrapy.settings import Settings
 
+from serpcrawl.archive.batches import partition_of
+from serpcrawl.archive.folder import Archive
+from serpcrawl.archive.partition import Partition
 from serpcrawl.config import Config
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.reader import KeywordOptions
@@ -34,12 +37,20 @@ class Context:
     def client(self) -> redis.Redis:
         return self.address.connect()
 
+    @cached_property
+    def archive(self) -> Archive:
+        return Archive(self.config.archive)
+
     @property
     def connected(self) -> bool:
         return "client" in vars(self)
 
     def batch(self, name: str, spider: str = SERP) -> Batch:
         return Batch.find(self.client, spider, check_batch_name(name))
+
+    def archived(self, batch: Batch) -> Partition | None:
+        """A batch that never used the archive does not open it."""
+        return partition_of(batch, self.archive) if batch.field("archive") else None
 
     def provider_for(self, options: KeywordOptions) -> Provider:
         provider = load_provider(self.config.provider)

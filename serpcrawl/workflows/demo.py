@@ -2,20 +2,24 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from scrapy.settings import Settings
 
 from serpcrawl.config import lookup
 
+if TYPE_CHECKING:
+    from serpcrawl.mock.api import MockApi
+
 _LIMIT = "20/s"
 
 
 @contextmanager
-def demo_service(settings: Settings) -> Iterator[None]:
+def demo_service(settings: Settings, api: "MockApi | None" = None) -> Iterator[None]:
     from serpcrawl.mock.api import MockApi  # aiohttp is slow to import, and Scrapy imports every command
     from serpcrawl.mock.server import Server
 
-    with Server(MockApi(latency=0.15).handle) as server:
+    with Server((api or MockApi(latency=0.15)).handle) as server:
         demo = {
             "SERPCRAWL_PROVIDER": "serpcrawl.providers.demo.Demo",
             "SERPCRAWL_API_URL": server.url,

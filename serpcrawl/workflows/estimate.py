@@ -1,11 +1,11 @@
 """What a push would cost, with nothing queued."""
 
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from serpcrawl.keywords.report import Report
 from serpcrawl.policy.rate import RateLimit
 from serpcrawl.spiders.provenance import Provenance
+from serpcrawl.spiders.service import limit_of
 from serpcrawl.workflows.context import Context
 from serpcrawl.workflows.keyword_input import KeywordInput
 
@@ -37,7 +37,7 @@ def estimate(context: Context, keywords: KeywordInput, batch_name: str) -> Estim
     credits = jobs * provider.prices[push.kind]
     left_credits = status.left * push.pages * provider.prices[push.kind]
     passes_cap = config.max_credits is not None and credits + left_credits + status.credits > config.max_credits
-    limit = config.limits.limit_for(urlsplit(config.api_url or provider.base_url or "").hostname or "")
+    limit = limit_of(provider, config)
     return Estimate(
         batch.name, push.report, jobs, push.pages > 1, credits, limit, status.left, left_credits, passes_cap
     )

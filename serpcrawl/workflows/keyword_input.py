@@ -22,7 +22,7 @@ class KeywordInput:
     def open(self) -> Push:
         return Push(self.paths, self.options, pages=self.pages, again=self.again)
 
-    def batch_name(self, provider: str) -> str:
+    def batch_name(self, provider: str, *, also: Sequence[str] = (), stem: str | None = None) -> str:
         """The same command gives the same name, and so resumes. This recipe must not change."""
         paths, options = self.paths, self.options
         if "-" in paths:
@@ -31,6 +31,6 @@ class KeywordInput:
         search += [options.column, options.sheet]
         # These came later, so they count only when they are set.
         search += [(name, value) for name in (*FURTHER_PARTS, "ignore_columns") if (value := getattr(options, name))]
-        recipe = ascii([[str(Path(path).resolve()) for path in paths], provider, search])
-        stem = "".join(char if fits_batch_name(char) else "-" for char in Path(paths[0]).stem).strip("-.")[:40]
+        recipe = ascii([[str(Path(path).resolve()) for path in paths], provider, search, *also])
+        stem = "".join(char if fits_batch_name(char) else "-" for char in stem or Path(paths[0]).stem).strip("-.")[:40]
         return f"{stem or 'keywords'}-{hashlib.sha256(recipe.encode()).hexdigest()[:6]}"

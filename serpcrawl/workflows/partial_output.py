@@ -5,7 +5,7 @@ import itertools
 import os
 from pathlib import Path
 
-from serpcrawl.exports.export import Output
+from serpcrawl.exports.output import Output
 from serpcrawl.store.queue.batch import Batch
 
 

@@ -2,18 +2,19 @@
 
 import logging
 from contextlib import ExitStack, closing
-from pathlib import Path
 
 import redis
 
 from serpcrawl.errors import UserError
-from serpcrawl.exports.export import Export, Output
+from serpcrawl.exports.export import Export, check_overwrite
 from serpcrawl.exports.inputs import Inputs
+from serpcrawl.exports.output import Output
 from serpcrawl.keywords.push import identity_of
 from serpcrawl.spiders.provenance import Provenance
 from serpcrawl.store.queue.batch import Batch
 from serpcrawl.wording import count, duration
 from serpcrawl.worker.lifecycle import FAULT, STOPPED
+from serpcrawl.workflows.archiving import archiving
 from serpcrawl.workflows.context import SERP, Context
 from serpcrawl.workflows.keyword_input import KeywordInput
 from serpcrawl.workflows.launcher import Launcher
@@ -28,16 +29,28 @@ def batch_name(context: Context, keywords: KeywordInput, given: str | None, *, d
     return f"demo-{name}" if demo else name
 
 
-def run(context: Context, keywords: KeywordInput, output: Output, *, name: str | None, demo: bool = False) -> int:
+def run(
+    context: Context,
+    keywords: KeywordInput,
+    output: Output,
+    *,
+    name: str | None,
+    demo: bool = False,
+    archive: bool = False,
+) -> int:
     """Returns the exit code. With no `name`, the batch is named after the files and options."""
     full_name = batch_name(context, keywords, name, demo=demo)
-    if output.path in [Path(path).resolve() for path in keywords.paths]:
-        raise UserError(f"{output.name} is also a keyword file, and would be overwritten. Choose another -o.")
+    output.check_is_not(keywords.paths)
     push, batch = keywords.open(), context.batch(full_name)
     if name is None and Provenance(batch, context.provider_for(keywords.options), context.config).was_rehearsal:
         logger.warning("Batch %s was a rehearsal against the mock. Its made-up results are dropped.", batch.name)
+        archived = context.archived(batch)
         batch.drop()
-    output.check_overwrite(batch)
+        if archived:
+            with context.archive.locked():
+                archived.drop()
+    check_overwrite(output, batch)
+    context.archived(batch)  # before any call
 
     with ExitStack() as cleanup:
         inputs = cleanup.enter_context(closing(Inputs(push.kept_names))) if keywords.options.keep else None
@@ -45,15 +58,18 @@ def run(context: Context, keywords: KeywordInput, output: Output, *, name: str |
             push.on_kept = inputs.add
         launcher = Launcher(context.settings)
         launcher.add(SERP, {"batch": batch.name, "keywords": push})
-        before = batch.status()
+        before, archiver = batch.status(), cleanup.enter_context(ExitStack())
+        if archive:
+            archiver.enter_context(archiving(context, batch))
         code = launcher.run()
         try:
+            archiver.close()
             identity = identity_of(batch, context.config)
             if inputs and not push.is_complete and push.can_reread:
                 inputs = cleanup.enter_context(closing(Inputs(push.kept_names)))
                 for row in push.kept_rows(identity):
                     inputs.add(*row)
-            export, status = Export(batch, "newest", identity, inputs), batch.status()
+            export, status = Export(batch, "newest", identity, inputs, context.archived(batch)), batch.status()
             unfinished = code in (STOPPED, FAULT) or status.failed > status.done
             lacks_cells = bool(inputs) and not (push.is_complete or push.can_reread)
             _write(export, batch, output, unfinished=unfinished, never_replace=lacks_cells)

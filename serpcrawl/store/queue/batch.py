@@ -14,7 +14,7 @@ from serpcrawl.config import DEFAULT_BATCH
 from serpcrawl.errors import UserError
 from serpcrawl.store import scripts
 from serpcrawl.store.queue.jobs import INBOX, MAX_VOLUME, FailedJob, NewJob, public_id
-from serpcrawl.store.queue.keys import FORMAT, Keys, registry_key
+from serpcrawl.store.queue.keys import DRIVEN_FORMAT, FORMAT, Keys, registry_key
 from serpcrawl.store.queue.status import Status, status_call
 
 PAGE = 200
@@ -62,18 +62,27 @@ class Batch:
         return bool(self.client.exists(self.keys["meta"], self.keys["start_urls"]))
 
     def open(
-        self, provider: str | None = None, scope: str = "", *, identity: str | None = None, migrate: bool = False
+        self,
+        provider: str | None = None,
+        scope: str = "",
+        *,
+        identity: str | None = None,
+        migrate: bool = False,
+        newest: int = FORMAT,
     ) -> Opened:
         """Create the batch if it is new.
 
         A node gives its provider, which is empty for a spider that has none. It also migrates an older format, which
         the commands read as it is. `identity` counts only for a new batch.
         """
-        args = {"format": FORMAT, "uid": secrets.token_hex(4), "provider": provider, "scope": scope}
+        args: dict[str, Any] = {"format": FORMAT, "uid": secrets.token_hex(4), "provider": provider, "scope": scope}
+        args["newest"] = newest if provider is None else DRIVEN_FORMAT
         args.update(keys=orjson.dumps(self.keys.renamed).decode(), identity=identity, migrate=migrate)
         while "dropping" in (reply := orjson.loads(self.run("create", args))):
             self._drop_queues()
         _check_format(self.name, reply["format"])
+        if reply["format"] > args["newest"]:
+            raise UserError(f"Batch {self.name} belongs to a `track` or `collect`, which alone gives it jobs.")
         if "old_nodes" in reply:
             raise OldNodesAtWork(
                 f"Nodes of an older serpcrawl are working on batch {self.name}. Stop them or let them finish first."
@@ -133,16 +142,34 @@ class Batch:
                         used.update(_stored_keys(self.client, spider, name).all.values())
         return used & set(self.keys.all.values())
 
-    def drained(self) -> int:
+    @property
+    def is_driven(self) -> bool:
+        return int(self.field("format") or 0) == DRIVEN_FORMAT
+
+    def removed(self) -> int:
+        """How many results have left `items`, for a file or for the archive."""
         return int(self.field("drained") or 0)
+
+    def drained(self) -> int:
+        """Those of them that went to a file."""
+        removed, archived = cast(list[bytes | None], self.client.hmget(self.keys["meta"], ["drained", "archived"]))
+        return int(removed or 0) - int(archived or 0)
+
+    def oldest_items(self, size: int = PAGE) -> tuple[int, list[bytes]]:
+        """With the count that `drain.lua` checks."""
+        return self.removed(), cast(list[bytes], self.client.lrange(self.keys["items"], 0, size - 1))
+
+    def trim_archived(self, removed: int, items: Sequence[bytes]) -> None:
+        """If the list has changed, nothing is trimmed. The archive passes over what it then gets again."""
+        self.run("drain", {"drained": removed, "written": len(items), "archived": True}, items[:1])
 
     def items(self) -> Iterator[bytes]:
         """The items that are stored now, oldest first."""
-        drained = self.drained()
+        removed = self.removed()
         size = self.client.llen(self.keys["items"])
         for start in range(0, size, PAGE):
             yield from cast(list[bytes], self.client.lrange(self.keys["items"], start, min(size, start + PAGE) - 1))
-        if self.drained() != drained:
+        if self.removed() != removed:
             raise UserError(f"Batch {self.name} was drained during the export. Read the drain's file instead.")
 
     def failures(self) -> Iterator[FailedJob]:
@@ -177,7 +204,7 @@ class Batch:
     def unanswered(self) -> Iterator[tuple[str, int, bytes]]:
         """The id, serial and payload of all that is asked for and has no first page yet. It may repeat one."""
         client, keys, later = self.client, self.keys, int(self.field("serial") or 0) + 1
-        if not client.exists(keys["items"]):
+        if not (client.exists(keys["items"]) or self.field("archived")):
             return
         if since := max((int(push) for _, push in client.hscan_iter(keys["meta"], f"{_REFETCH}*")), default=0):
             for id_, record in client.hscan_iter(keys["finished"], count=1000):
@@ -232,7 +259,6 @@ def _stored_keys(client: redis.Redis, spider: str, name: str) -> Keys:
 
 
 def _check_format(name: str, version: int) -> None:
-    if version > FORMAT:
-        raise UserError(
-            f"Batch {name} is stored in format {version}, and this serpcrawl reads up to format {FORMAT}. Upgrade it."
-        )
+    if version > DRIVEN_FORMAT:
+        reads = f"this serpcrawl reads up to format {DRIVEN_FORMAT}"
+        raise UserError(f"Batch {name} is stored in format {version}, and {reads}. Upgrade it.")

@@ -53,7 +53,7 @@ local function answer(result)
   return {cjson.encode(result), unpack(blobs)}
 end
 
-local uid, epoch = unpack(redis.call('HMGET', key.meta, 'uid', 'epoch'))
+local uid, epoch, format, replies = unpack(redis.call('HMGET', key.meta, 'uid', 'epoch', 'format', 'keep_replies'))
 if uid ~= args.uid then return answer({gone = true}) end
 for _, wait in ipairs(args.waits) do note_wait(wait) end
 index_scopes()
@@ -71,6 +71,7 @@ save_health()
 index_scopes()
 
 local result = {jobs = claimed, hosts = not args.one_scope and redis.call('ZCARD', key.backlog) or nil}
+result.format, result.keep_replies = tonumber(format), replies == '1'
 if #claimed == 0 or #claimed ~= args.wanted then describe_rest(result) else result.more = true end
 result.breaker_version = counter('breaker_version')
 if result.breaker_version ~= args.breaker_version then

@@ -1,7 +1,8 @@
 #!lua
 -- uses: queue/_batch queue/_scopes queue/_jobs breaker/_health
 -- Opens a batch for writing, and creates it if it is new. A resend changes nothing that matters.
--- args: format, uid, identity (for a new batch of searches), migrate, and from a node: provider, scope (its account's name), keys (its own key names).
+-- args: format, newest (the newest that the caller may write to), uid, identity (for a new batch of searches), migrate,
+--   and from a node: provider, scope (its account's name), keys (its own key names).
 -- Returns: a JSON object with the format and either why it is not open (dropping, old_nodes), or Opened's fields.
 local DEFERRALS_LOOKED_AT = 500
 if redis.call('EXISTS', key.dropping) == 1 then return cjson.encode({format = args.format, dropping = true}) end
@@ -9,7 +10,7 @@ if redis.call('HSETNX', key.meta, 'format', args.format) == 1 and args.identity 
   redis.call('HSET', key.meta, 'identity', args.identity)
 end
 local format = counter('format')
-if format > args.format then return cjson.encode({format = format}) end
+if format > args.newest then return cjson.encode({format = format}) end
 redis.call('HSETNX', key.meta, 'uid', args.uid)
 
 -- Format 2 keeps the layout of every key of format 1. A frozen node of format 1 looks dead, so the new uid and epoch

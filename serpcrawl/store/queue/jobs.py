@@ -46,6 +46,8 @@ class Job(NamedTuple):
     refusals: int = 0  # how often in a row it was throttled
     strikes: int = 0  # how many of those, if this attempt is one too, point at the job itself
     reply: bytes = b""  # kept from an earlier attempt, whose pipeline failed
+    driven: bool = False  # a driver reads its result, and decides whether a next step follows
+    keep_reply: bool = False  # the archive wants the service's whole reply
 
     @property
     def is_control(self) -> bool:

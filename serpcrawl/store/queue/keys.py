@@ -6,6 +6,8 @@ from functools import cached_property
 from serpcrawl.config import DEFAULT_BATCH
 
 FORMAT = 2
+DRIVEN_FORMAT = 3
+"""Only for a batch that a driver feeds. A node of format 2 would store its pages without their cursors."""
 # No suffix has a colon, so no batch's key can be another's.
 _SUFFIXES = (
     *("meta", "jobs", "states", "ready", "delayed", "leases", "failed", "finished", "nodes", "runs", "pushers"),

@@ -18,6 +18,8 @@ _COUNTERS = (
     "throttled",
     "controls",
     "drained",
+    "archived",
+    "unqueued",
     "trips",
     "empty",
     "done_at",
@@ -53,6 +55,7 @@ class Status:
     next_retry_in: float | None
     scope_count: int
     scopes: list[dict[str, Any]]
+    archived: int
 
     @property
     def left(self) -> int:
@@ -72,8 +75,8 @@ class Status:
         return cls(
             batch=batch,
             provider=meta.get("provider") or None,
-            total=number("total") + view["inbox"],
-            pending=view["queued"] + view["inbox"],
+            total=number("total") + view["inbox"] + number("unqueued"),
+            pending=view["queued"] + view["inbox"] + number("unqueued"),
             delayed=view["delayed"],
             in_flight=view["leased"],
             done=number("done"),
@@ -83,7 +86,8 @@ class Status:
             retries=number("retries"),
             throttled=number("throttled"),
             control_calls=number("controls"),
-            drained=number("drained"),
+            drained=number("drained") - number("archived"),
+            archived=number("archived"),
             pushing=view["pushes"] > 0,
             breaker=view.get("breaker", "closed"),
             breaker_trips=number("trips"),

@@ -9,7 +9,7 @@ import orjson
 from serpcrawl.config import Config
 from serpcrawl.store.queue.batch import Opened, push_call
 from serpcrawl.store.queue.jobs import Job, NewJob, Settlement, blob_index, public_id
-from serpcrawl.store.queue.keys import Keys
+from serpcrawl.store.queue.keys import DRIVEN_FORMAT, Keys
 from serpcrawl.store.queue.status import status_call
 from serpcrawl.store.scripts import Call, prepare, present
 
@@ -96,12 +96,12 @@ class WorkerClient:
         """The reply to the latest claim."""
         fields, blobs = orjson.loads(reply[0]), iter(reply[1:])
         self._breaker_version = fields.pop("breaker_version", -1)
-        jobs = []
+        jobs, driven, keep_reply = [], fields.pop("format", 0) == DRIVEN_FORMAT, fields.pop("keep_replies", False)
         for job in fields.pop("jobs", ()):
             job_id = public_id(self._opened.first_uid, job.pop("serial"), job.get("step", 1))
             job.update(priority=float(job["priority"]), payload=next(blobs))
             job["reply"] = next(blobs) if job.pop("has_reply", False) else b""
-            jobs.append(Job(token=self._token, job_id=job_id, **job))
+            jobs.append(Job(token=self._token, job_id=job_id, driven=driven, keep_reply=keep_reply, **job))
         if "next_in" in fields:
             fields["next_in"] /= 1000
         return Claim(jobs, **fields)

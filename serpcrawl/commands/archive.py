@@ -1,0 +1,38 @@
+import argparse
+import logging
+import threading
+from contextlib import closing, suppress
+
+from serpcrawl.console.command import BatchCommand
+from serpcrawl.errors import UserError
+from serpcrawl.wording import count
+from serpcrawl.workflows.archiving import follow, open_archiver
+from serpcrawl.workflows.context import SERP
+
+logger = logging.getLogger(__name__)
+
+
+class Command(BatchCommand):
+    def syntax(self) -> str:
+        return "--batch B [--follow]"
+
+    def short_desc(self) -> str:
+        return "Move a batch's results from Redis to the archive"
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--follow", action="store_true", help="keep moving new results, until Ctrl-C")
+
+    def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.spider != SERP:
+            raise UserError("The archive holds search results only. For another spider's items, use `export --drain`.")
+        batch = self.existing_batch(opts)
+        with closing(open_archiver(self.context, batch)) as archiver:
+            if opts.follow:
+                with suppress(KeyboardInterrupt):
+                    logger.info("Following batch %s. Ctrl-C stops it.", batch.name)
+                    follow(archiver, self.context.config.redis_timeout, threading.Event())
+            archiver.move()
+        logger.info(
+            "Moved %s of batch %s to %s.", count(archiver.moved, "result"), batch.name, self.context.archive.root
+        )

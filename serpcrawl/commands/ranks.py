@@ -1,0 +1,41 @@
+import argparse
+
+from scrapy.exceptions import UsageError
+
+from serpcrawl.console.reporting import ReportingCommand, snapshot_name
+from serpcrawl.exports.output import Output
+from serpcrawl.workflows import demo_history
+from serpcrawl.workflows.ranks import SEARCH_OPTIONS, Question, open_report, write_report
+
+
+class Command(ReportingCommand):
+    def syntax(self) -> str:
+        return "[FILE...] --site SITE -o OUT [options]"
+
+    def short_desc(self) -> str:
+        return "Write a site's ranks from the archive, with no call"
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        parser.add_argument("--snapshot", metavar="NAME", help="default: that of the site's newest track")
+        choice = parser.add_mutually_exclusive_group().add_argument
+        choice("--against", metavar="NAME", help="compare with this snapshot, and no other")
+        choice("--history", action="store_true", help="a row for each snapshot up to that one")
+        parser.add_argument("--demo", action="store_true", help="read the archive of `track --demo`")
+
+    def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.demo:
+            self.use_demo_archive()
+        if not (site := opts.site or (opts.demo and demo_history.SITE)) or not opts.output:
+            raise UsageError("give --site, and -o with the file for the report", print_help=False)
+        options, output = self.keyword_options(opts), Output(opts.output)
+        if not args and (given := [name for name in SEARCH_OPTIONS if getattr(options, name)]):
+            raise UsageError(
+                f"--{given[0].removesuffix('s')} applies to a keyword file's rows: give one", print_help=False
+            )
+        output.check_is_not(args)
+        names = snapshot_name(opts.snapshot), snapshot_name(opts.against)
+        subdomains = False if opts.no_subdomains else None
+        question = Question(site, args, options, opts.pages, opts.competitor, subdomains, *names, opts.history)
+        with open_report(self.context, question) as report:
+            write_report(report, output)

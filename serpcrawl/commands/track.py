@@ -1,0 +1,91 @@
+import argparse
+import logging
+from dataclasses import replace
+
+from scrapy.exceptions import UsageError
+
+from serpcrawl.console.reporting import ReportingCommand, snapshot_name
+from serpcrawl.exports.output import Output
+from serpcrawl.keywords.listing import KeywordList
+from serpcrawl.policy.values import check_batch_name
+from serpcrawl.ranking.tracks import Track
+from serpcrawl.wording import count, duration
+from serpcrawl.worker.lifecycle import DONE, STOPPED
+from serpcrawl.workflows import demo_history
+from serpcrawl.workflows.demo import demo_service
+from serpcrawl.workflows.track import Tracking, estimate, track
+
+logger = logging.getLogger(__name__)
+
+
+class Command(ReportingCommand):
+    interrupted_code = STOPPED
+
+    def syntax(self) -> str:
+        return "FILE... --site SITE -o OUT [options]"
+
+    def short_desc(self) -> str:
+        return "Fetch keywords into today's snapshot, and write where a site ranks and what changed"
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        add = parser.add_argument
+        add("--snapshot", metavar="NAME", help="the snapshot to fetch into (default: today's date)")
+        add("--all-pages", action="store_true", help="fetch all of --pages, even once the sites are found")
+        add("--batch", metavar="B", help="a name for its batch, for other nodes to join")
+        add("--dry-run", action="store_true", help="show the least and the most that it can cost; fetch nothing")
+        add("--demo", action="store_true", help="made-up results and history, with no key; needs no FILE or --site")
+
+    def execute(self, args: list[str], opts: argparse.Namespace) -> int:
+        if not (opts.demo or (args and opts.site)) or not (opts.output or opts.dry_run):
+            raise UsageError("give a keyword file, --site, and -o with the file for the report", print_help=False)
+        if opts.demo and (opts.batch, opts.snapshot) != (None, None):
+            raise UsageError("--demo has its own batch and snapshots, so give no name for them", print_help=False)
+        output = Output(opts.output or "-")
+        if opts.demo:
+            return self._demo(args, opts, output)
+        tracking = self._tracking(args, opts)
+        return self._print_cost(tracking) if opts.dry_run else track(self.context, tracking, output)
+
+    def _tracking(self, paths: list[str], opts: argparse.Namespace) -> Tracking:
+        opts.pages = opts.pages or 1
+        asked = Track(opts.site, opts.competitor or [], not opts.no_subdomains)
+        batch = None if opts.batch is None else check_batch_name(opts.batch)
+        return Tracking(self.keyword_input(paths, opts), asked, snapshot_name(opts.snapshot), batch, opts.all_pages)
+
+    def _demo(self, paths: list[str], opts: argparse.Namespace, output: Output) -> int:
+        from serpcrawl.mock.rankings import Rankings  # aiohttp is slow to import, and Scrapy imports every command
+
+        if not opts.site:
+            opts.site, opts.competitor = demo_history.SITE, opts.competitor or list(demo_history.COMPETITORS)
+        opts.pages = opts.pages or demo_history.PAGES
+        tracking = self._tracking(paths or [str(demo_history.demo_keywords(self.context.config))], opts)
+        tracking = replace(tracking, snapshot=demo_history.snapshot_name(0))
+        rankings = Rankings(sites=[site.key for site in tracking.track.sites()])
+        with demo_service(self.settings, rankings):
+            self.use_demo_archive()
+            if opts.dry_run:
+                return self._print_cost(replace(tracking, snapshot="demo"))
+            plan = tracking.plan(self.context)
+            tracking.name(self.context, plan)  # which refuses standard input, as the rows are read twice
+            for search, *_ in KeywordList(tracking.keywords.paths, tracking.keywords.options).quiet_rows():
+                plan.add(search)
+            demo_history.make_up_history(self.context.archive, plan, rankings)
+            logger.info("The demo has made up %d days of history, in an archive of its own.", demo_history.DAYS)
+            return track(self.context, tracking, output)
+
+    def _print_cost(self, tracking: Tracking) -> int:
+        cost = estimate(self.context, tracking)
+        there = f"{count(cost.searches, 'search')}, with {count(cost.pages_there, 'page')} there already"
+        print(f"Dry run for snapshot {cost.snapshot}: {there}. Nothing was fetched.")
+        for bound, pages in zip(("least", "most"), cost.pages, strict=True):
+            time = duration(cost.limit.seconds_for(pages) if pages else 0)
+            amounts = f"{count(pages, 'page')}, {count(pages * cost.price, 'credit')}"
+            print(f"At {bound} {amounts}, about {time} at {cost.limit.text}.")
+        for warning in cost.warnings:
+            print(warning)
+        if (cap := self.context.config.max_credits) is not None:
+            least, most = (cost.spent + pages * cost.price > cap for pages in cost.pages)
+            if most:
+                print(f"SERPCRAWL_MAX_CREDITS={cap} {'would' if least else 'may'} stop it early.")
+        return DONE

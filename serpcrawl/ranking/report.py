@@ -1,0 +1,189 @@
+"""A site's rank rows. docs/ranks.md says what each field means."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from operator import itemgetter
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from serpcrawl.archive import duck
+from serpcrawl.archive.partition import Partition
+from serpcrawl.providers.hosts import target_of
+from serpcrawl.providers.search import FEATURES, MAX_PAGES
+from serpcrawl.ranking.past import Past, movement, previous_of
+from serpcrawl.ranking.standings import STATUS, Reading, Standings
+from serpcrawl.ranking.tracks import Track, read_rows, tracks_of
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+Row = dict[str, Any]
+BANDS = ("Top 3", "4 to 10", "Beyond 10", "Not ranked", "Unknown")
+TREND_LENGTH = 30
+_MEMORY = "256MB"  # beyond it DuckDB spills to disk
+
+
+def band_of(status: str, rank: int | None) -> str:
+    if rank is None:
+        return BANDS[3 if status == "not_ranked" else 4]
+    return BANDS[0 if rank <= 3 else 1 if rank <= 10 else 2]
+
+
+@dataclass
+class Report:
+    track: Track
+    rows_file: Path
+    snapshot: Partition
+    snapshots: Sequence[Partition]  # all of the archive's, in order
+    against: Partition | None = None
+    history: bool = False
+
+    def __post_init__(self) -> None:
+        self.site, *self.competitors = self.track.sites()
+        for snapshot in (*self.snapshots, self.snapshot):
+            snapshot.seal_if_open()
+        position = [snapshot.id for snapshot in self.snapshots].index(self.snapshot.id)
+        self.made_up = bool(self.snapshot.manifest.made_up)
+        # Made-up results and real ones are never compared.
+        earlier = [one for one in self.snapshots[:position] if one.manifest.made_up in (None, self.made_up)]
+        self._readings = [*map(self._reading, earlier)]
+        self._readings.append(Reading(self.snapshot, self.track.pages or MAX_PAGES, bool(self.track.pages)))
+        self._own = len(earlier)
+        if self.against:
+            self._readings.append(self._reading(self.against))
+        for reading in self._readings[max(0, self._own - 1) :]:
+            for table in ("hits", "pages"):
+                reading.snapshot.files(table, checked=True)
+
+    def rows(self) -> Iterator[Row]:
+        with self._connect() as (db, standings):
+            past = Past(db, standings, self.site)
+            if not self.history:
+                past.add(range(self._own), only_best=bool(self.against))
+                if self.against:
+                    db.execute("CREATE TABLE bests AS FROM past")
+                    past.add([self._own + 1])
+                    db.execute("UPDATE past SET best = bests.best FROM bests WHERE past.search_key = bests.search_key")
+            for number in self._concerned(db, standings) if self.history else [self._own]:
+                yield from self._rows_of(db, standings, number)
+                if self.history:
+                    past.add([number])
+
+    def trend(self) -> list[tuple[str, Counter[str]]]:
+        """For the newest snapshots, how many rows are in each band."""
+        with self._connect() as (db, standings):
+            tracked = [number for number in range(self._own) if self._readings[number].is_exact]
+            numbers = [*(tracked or range(self._own)), self._own][-TREND_LENGTH:]
+            counts = {number: Counter[str]() for number in numbers}
+            [(total,)] = db.execute("SELECT count() FROM asked").fetchall()
+            step = max(1, 300_000 // max(total, 1))
+            for group in (numbers[start : start + step] for start in range(0, len(numbers), step)):
+                for number, status, rank, rows in db.execute(f"""
+                    SELECT snapshot, {STATUS.format("own")}, rank, count()
+                    FROM {standings.coverage(group, only="asked")}
+                    LEFT JOIN {standings.found(self.site, group)} AS own USING (snapshot, search_key)
+                    JOIN asked USING (search_key) GROUP BY ALL
+                """).fetchall():
+                    counts[number][band_of(status, rank)] += rows
+        shown = [number for number in numbers if counts[number] or number in (*tracked, self._own)]
+        for number in shown:
+            counts[number][BANDS[4]] += total - counts[number].total()
+        return [(self._readings[number].snapshot.name, counts[number]) for number in shown]
+
+    def _reading(self, snapshot: Partition) -> Reading:
+        """An earlier snapshot is read as deep as the site's own `track` asked then, whatever others bought."""
+        tracks = tracks_of(self.site, snapshot)
+        if not (depths := {track.pages or MAX_PAGES for track in tracks}):
+            return Reading(snapshot, self.track.pages or MAX_PAGES, is_exact=False)
+        each = [(track.rows_in(snapshot), track.pages or MAX_PAGES) for track in tracks] if len(depths) > 1 else []
+        return Reading(snapshot, max(depths), True, each)
+
+    @contextmanager
+    def _connect(self) -> Iterator[tuple["DuckDBPyConnection", Standings]]:
+        with duck.connect(f"read {self.snapshot.root}", memory_limit=_MEMORY, threads=2) as db:
+            yield db, Standings(db, self._readings, self.rows_file)
+
+    def _concerned(self, db: "DuckDBPyConnection", standings: Standings) -> Iterator[int]:
+        """Snapshots that only others used are left out of a history."""
+        for number, reading in enumerate(self._readings[: self._own + 1]):
+            has_rows = f"FROM {standings.coverage([number], only='asked')} LIMIT 1"
+            if number == self._own or reading.is_exact or db.execute(has_rows).fetchall():
+                yield number
+
+    def _rows_of(self, db: "DuckDBPyConnection", standings: Standings, number: int) -> Iterator[Row]:
+        rivals = range(len(self.competitors))
+        joins = (
+            f"LEFT JOIN {standings.found(self.competitors[n], [number])} AS c{n} USING (search_key)" for n in rivals
+        )
+        # By way of a table, as a join's stream holds its memory until the last row is read.
+        db.execute(f"""
+            CREATE OR REPLACE TABLE report AS
+            SELECT row, {STATUS.format("own")} AS status, own.rank, own.page, own.doubt, links, seen, depth, fetched_at,
+                features, failure, best, stood, absent,
+                [{", ".join(f"(c{n}.rank, {STATUS.format(f'c{n}')})" for n in rivals)}] AS rivals
+            FROM asked JOIN past USING (search_key)
+            LEFT JOIN {standings.coverage([number], with_details=True, only="asked")} USING (search_key)
+            LEFT JOIN {standings.found(self.site, [number], with_links=True)} AS own USING (search_key)
+            {" ".join(joins)} ORDER BY row
+        """)
+        name = self._readings[number].snapshot.name
+        standing = duck.rows(db, "SELECT * EXCLUDE (row) FROM report")
+        for asked, values in zip(read_rows(self.rows_file), standing, strict=True):
+            yield self._row(asked, name, values)
+
+    def _row(self, asked: Row, snapshot: str, values: Sequence[Any]) -> Row:
+        status, rank, page, doubt, links, seen, depth, fetched_at, shown, failure, best, stood, absent, rivals = values
+        previous = previous_of(stood, absent)
+        previous_rank = previous.rank if previous else None
+        urls = list(dict.fromkeys(target_of(url or "") or url for _, url in sorted(links or (), key=itemgetter(0))))
+        url = urls.pop(0) if rank is not None else None
+        blocks = [orjson.loads(block) for block in shown or () if block and block != "{}"]
+        cited = _sources(blocks, "ai_overview")
+        return {
+            **{name: asked[name] for name in ("keyword", "hl", "gl", "device", "location")},
+            "site": self.site.name,
+            "snapshot": snapshot,
+            "fetched_at": fetched_at,
+            "status": status,
+            "rank": rank,
+            "url": url,
+            "depth": depth or 0,
+            "previous_snapshot": self._readings[previous.snapshot].snapshot.name if previous else None,
+            "previous_rank": previous_rank,
+            "change": None if rank is None or previous_rank is None else previous_rank - rank,
+            "movement": movement(status, rank, seen if rank is None else page, previous),
+            "best_rank": min((one for one in (best, rank) if one is not None), default=None),
+            "other_urls": [other for other in urls if other],
+            "in_features": [name for name in FEATURES if self._cites(_sources(blocks, name))] if blocks else [],
+            "competitors": {site.name: theirs for site, (theirs, _) in zip(self.competitors, rivals, strict=True)},
+            "input": asked["input"],
+            "reason": _why_unknown(doubt, seen or 0, failure) if status == "unknown" else None,
+            "competitors_unknown": [
+                site.name for site, (_, theirs) in zip(self.competitors, rivals, strict=True) if theirs == "unknown"
+            ],
+            "ai_citations": None if cited is None else list(dict.fromkeys(domain for domain, _ in cited if domain)),
+            **{name: asked[name] for name in ("provider", "engine", "type", "since", "params")},
+            "made_up": self.made_up,
+        }
+
+    def _cites(self, sources: list[tuple[str | None, str | None]] | None) -> bool:
+        return any(self.site.owns(*source) for source in sources or ())
+
+
+def _sources(blocks: list[Any], feature: str) -> list[tuple[str | None, str | None]] | None:
+    """None if no page showed the feature."""
+    shown = [block[feature] or () for block in blocks if isinstance(block, dict) and feature in block]
+    sources = (source for sources in shown for source in sources if isinstance(source, dict))
+    return [(source.get("domain"), source.get("url")) for source in sources] if shown else None
+
+
+def _why_unknown(doubt: int | None, seen: int, failure: tuple[int, str] | None) -> str:
+    if doubt is not None:
+        return f"the link {f'at rank {doubt}' if doubt else 'of the featured snippet'} cannot be read"
+    if failure and failure[0] > seen:
+        return f"page {failure[0]} failed: {failure[1]}"
+    return f"page {seen + 1} was not fetched"

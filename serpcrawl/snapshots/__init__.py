@@ -1,0 +1,1 @@
+"""Fetches searches into a snapshot, so that each page is bought once, whoever asks."""

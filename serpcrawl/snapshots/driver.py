@@ -1,0 +1,150 @@
+"""Feeds a batch with the pages that a plan lacks, and moves its results into the snapshot.
+
+Each turn holds the snapshot's lock. A claim is given up only after its page is in the journal, and taken only after the
+journal has been read to its end. So no page is bought twice, however many callers want it.
+"""
+
+import itertools
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import redis
+
+from serpcrawl.archive.partition import FULL_JOURNAL
+from serpcrawl.config import Config
+from serpcrawl.keywords.report import Report
+from serpcrawl.snapshots.calls import Call
+from serpcrawl.snapshots.follower import Follower
+from serpcrawl.snapshots.intake import Intake, claim_of
+from serpcrawl.snapshots.plan import Need, Plan
+from serpcrawl.spiders.service import limit_of
+from serpcrawl.store.queue.announcing import Announcement
+from serpcrawl.store.queue.batch import Batch
+from serpcrawl.store.queue.driven import PageJob
+from serpcrawl.store.queue.jobs import PUSHED
+
+_TURN, _RETRY_HELD = 0.1, 0.5
+# Only this many seconds of work are claimed, so that another caller never waits behind a long queue.
+_AHEAD, _MOST_AHEAD = 10, 4000
+_ASKED_AT_ONCE = 200
+_FAILURE_STANDS = 30  # seconds after which the breaker no longer takes a failure back
+_TIMES_LOST = 3
+
+
+class Driver:
+    rows_differ = False  # all rows have been read before it starts
+
+    def __init__(self, call: Call, plan: Plan, follower: Follower, report: Report) -> None:
+        self.report = report
+        self.abandoned = threading.Event()
+        self._call, self._plan, self._follower = call, plan, follower
+        self._queue, self._snapshot = call.queue, call.snapshot
+        self._intake = Intake(call.queue, call.snapshot)
+        self._unasked = deque(plan.open_needs())
+        self._asked: set[Need] = set()
+        self._held: dict[Need, str] = {}  # by another batch
+        self._failed: set[Need] = set()
+        self._failed_jobs: frozenset[str] = frozenset()
+        self._lost = Counter[Need]()
+        self._retry_held_at = self._failures_at = 0.0
+        self._idle = threading.Lock()  # free while no turn is under way
+
+    def run(self, batch: Batch, config: Config, on_wait: Callable[[], None]) -> None:
+        rate = limit_of(self._plan.provider, config).per_second
+        ahead = min(_MOST_AHEAD, config.max_backlog, max(2 * config.concurrency, round(_AHEAD * rate)))
+        with self._idle:
+            announcement = Announcement(batch, 0)
+            try:
+                while not self.abandoned.is_set():
+                    with suppress(redis.RedisError):  # the node decides how long to wait for Redis
+                        self._turn(ahead)
+                    on_wait()
+                    if not (self._unasked or self._asked or self._held):
+                        return
+                    self.abandoned.wait(_TURN)
+            finally:
+                announcement.withdraw()
+
+    def abandon(self) -> None:
+        self.abandoned.set()
+
+    def wait_until_stopped(self) -> None:
+        self.abandon()
+        with self._idle:
+            pass
+
+    def resume_advice(self, *, all_queued: bool) -> tuple[str, str]:
+        return "the same command again", ""
+
+    def _turn(self, ahead: int) -> None:
+        now = time.monotonic()
+        if self._held and now >= self._retry_held_at:
+            self._retry_held_at = now + _RETRY_HELD
+            for holder in set(self._held.values()):
+                self._call.recover(holder)
+            self._unasked.extendleft(reversed(self._held))
+            self._held.clear()
+        ready, under_way = self._queue.load()
+        idle = not (ready or under_way)
+        with self._snapshot.locked():
+            self._intake.take_pages(final=idle)
+            for need in self._follower.catch_up():
+                self._move_on(need)
+            if self._asked and (idle or now >= self._failures_at):
+                self._failures_at = now + _FAILURE_STANDS
+                self._give_up(idle=idle)
+            self._ask(ahead - ready)
+            if self._snapshot.journal_size >= FULL_JOURNAL:
+                self._follower.seal()
+
+    def _move_on(self, need: Need) -> None:
+        """The page that it lacked has come, from this batch or another."""
+        was_out = need in self._asked or need in self._failed or need in self._held
+        self._asked.discard(need)
+        self._failed.discard(need)
+        self._held.pop(need, None)
+        if was_out and self._plan.is_open(need):
+            self._unasked.appendleft(need)
+
+    def _give_up(self, *, idle: bool) -> None:
+        failures = self._intake.take_failures(older_than=0 if idle else _FAILURE_STANDS, known=self._failed_jobs)
+        self._failed_jobs = self._failed_jobs.union(failures)
+        for entry in failures.values():
+            if (need := self._plan.needs.get(entry["search_key"])) in self._asked and entry["page"] == need.page + 1:
+                self._asked.remove(need)
+                self._failed.add(need)
+        # What an idle batch has neither fetched nor failed was lost with Redis's last second, or was not believed.
+        for need in list(self._asked) if idle else ():
+            self._queue.forget([PUSHED + need.search_id])
+            self._asked.remove(need)
+            self._lost[need] += 1
+            if self._lost[need] < _TIMES_LOST:
+                self._unasked.appendleft(need)
+            else:
+                self._queue.release([claim_of(need.key, need.page + 1)])
+                self._failed.add(need)
+
+    def _ask(self, room: int) -> None:
+        unasked = self._unasked
+        while unasked and room > 0:
+            taken = list(itertools.islice(unasked, min(room, _ASKED_AT_ONCE)))
+            needs = [need for need in taken if self._plan.is_open(need)]
+            unqueued = len(unasked) - len(taken) + len(needs) + len(self._held)
+            holders = self._queue.ask([_job(need) for need in needs], unqueued)
+            for _ in taken:  # only now, as Redis may have failed
+                unasked.popleft()
+            for need, holder in zip(needs, holders, strict=True):
+                if holder == self._queue.batch.name:
+                    self._asked.add(need)
+                    room -= 1
+                else:
+                    self._held[need] = holder
+
+
+def _job(need: Need) -> PageJob:
+    page = need.page + 1
+    priority = repr(float(need.priority))
+    return PageJob(claim_of(need.key, page), PUSHED + need.search_id, priority, page, need.cursor or "", need.payload)

@@ -1,0 +1,88 @@
+"""Moves what a driven batch has bought, or failed to buy, into its snapshot. The caller holds the lock."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from serpcrawl.archive.partition import Partition
+from serpcrawl.archive.records import CURSOR, REPEATED, Entry, entry_of
+from serpcrawl.errors import UserError
+from serpcrawl.exports.records import failure_record
+from serpcrawl.store.queue.driven import DrivenBatch
+from serpcrawl.store.queue.jobs import PUSHED, serial_of
+
+
+def claim_of(key: int, page: int) -> str:
+    return f"{key} {page}"
+
+
+class Intake:
+    def __init__(self, queue: DrivenBatch, snapshot: Partition) -> None:
+        self._queue, self._batch, self._snapshot = queue, queue.batch, snapshot
+        self._pages = int(self._batch.field("pages") or 1)
+
+    def take_pages(self, *, final: bool) -> None:
+        """`final` says that no later result can show whether the last empty ones were true."""
+        batch = self._batch
+        left = batch.client.llen(batch.keys["items"])
+        while left > 0:
+            removed, items = batch.oldest_items()
+            results = [orjson.loads(item) for item in items]
+            believed, read = self._believed(results, final=final)
+            entries = [entry_of({**result, "pages": self._pages}) for result in believed]
+            if entries and (objection := self._objection(entries)):
+                batch.trim_archived(removed, items)
+                raise UserError(objection)
+            if entries:
+                self._snapshot.append(entries)
+            self._queue.forget([PUSHED + result["search_id"] for result in results[:read]])
+            self._queue.release([claim_of(entry["search_key"], entry["page"]) for entry in entries])
+            if read:
+                batch.trim_archived(removed, items[:read])
+            left = left - read if items and read == len(items) else 0
+
+    def take_failures(self, *, older_than: float = 0, known: frozenset[str] = frozenset()) -> dict[str, Entry]:
+        """By their jobs' ids. Their claims are given up, so that another caller can try for itself."""
+        entries, provider = {}, (self._batch.field("provider") or b"").decode()
+        now = self._batch.client.time()[0]
+        for job in self._batch.failures():
+            if job.job_id not in known and (not older_than or job.failed_at < now - older_than):
+                record = orjson.loads(failure_record(job, is_search=True))
+                record.update(provider=provider, search_id=job.id[1:], pages=self._pages)
+                entries[job.job_id] = entry_of(record, failed=True)
+        if entries:
+            self._snapshot.append(entries.values())
+            self._queue.release([claim_of(entry["search_key"], entry["page"]) for entry in entries.values()])
+        return entries
+
+    def _believed(self, results: Sequence[dict[str, Any]], *, final: bool) -> tuple[list[dict[str, Any]], int]:
+        """Also returns how many it has dealt with.
+
+        A false empty page would read as "not ranked", so an empty one waits for the breaker's word.
+        """
+        believed, doubts = list[dict[str, Any]](), None
+        for number, result in enumerate(results):
+            if CURSOR not in result:
+                raise UserError(
+                    f"A node of an older serpcrawl works on batch {self._batch.name}. Stop it, and drop that"
+                )
+            if result["page"] == 1 and not result["results"] and not result[REPEATED]:
+                doubts = doubts or self._queue.doubts()
+                unproven = doubts.halted or PUSHED + result["search_id"] in doubts.empties
+                if serial_of(result["job_id"]) in doubts.void or (unproven and final and doubts.service_is_doubted):
+                    continue
+                if unproven and not final:
+                    return believed, number
+            believed.append(result)
+        return believed, len(results)
+
+    def _objection(self, entries: Sequence[Entry]) -> str | None:
+        manifest = self._snapshot.manifest
+        if manifest.made_up is None:
+            manifest.made_up = entries[0]["made_up"]
+            manifest.address = (self._batch.field("address") or b"").decode() if manifest.made_up else None
+            self._snapshot.save()
+        if all(entry["made_up"] == manifest.made_up for entry in entries):
+            return None
+        return f"snapshot {manifest.name} cannot hold both real results and the mock's. Give another --snapshot"

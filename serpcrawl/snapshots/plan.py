@@ -1,0 +1,82 @@
+"""Which pages a caller still needs. It does no I/O."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from serpcrawl.archive.records import search_key
+from serpcrawl.providers import Provider, Search
+from serpcrawl.providers.identity import Identity, recipe_of
+from serpcrawl.ranking.sites import Site
+
+Link = tuple[str | None, str | None]
+"""A domain and a URL."""
+
+
+@dataclass(slots=True, eq=False)
+class Need:
+    """One search, and how far the snapshot has it."""
+
+    key: int
+    search_id: str
+    payload: bytes
+    priority: float
+    volume: int
+    sought: tuple[Site, ...] | None  # the sites that are not found yet; None if every page is wanted
+    page: int = 0
+    cursor: str | None = None  # empty once the list has ended
+
+
+class Plan:
+    def __init__(self, provider: Provider, pages: int, sites: Sequence[Site] = ()) -> None:
+        """With `sites`, a search stops at the page where the last of them is found."""
+        self.provider = provider
+        self.pages = pages
+        self.sites = tuple(sites)
+        self.needs: dict[int, Need] = {}
+        self._identity = Identity(recipe_of(provider), provider)
+
+    def identify(self, search: Search) -> tuple[int, str]:
+        search_id = self._identity.of(search)
+        return search_key(self.provider.name, search_id), search_id
+
+    def add(self, search: Search, priority: float | None = None, volume: int = 0) -> int:
+        """Returns the search's key. A repeated one can only move forward."""
+        key, search_id = self.identify(search)
+        if need := self.needs.get(key):
+            need.priority, need.volume = max(need.priority, priority or 0), max(need.volume, volume)
+        else:
+            self.needs[key] = Need(key, search_id, search.to_payload(), priority or 0, volume, self.sites or None)
+        return key
+
+    def is_open(self, need: Need) -> bool:
+        return need.page < self.pages and need.cursor != "" and need.sought != ()
+
+    def open_needs(self) -> list[Need]:
+        """By priority, then volume, then the file's order."""
+        return sorted(filter(self.is_open, self.needs.values()), key=lambda need: (-need.priority, -need.volume))
+
+    def note_page(self, key: int, page: int, cursor: str, links: Iterable[Link]) -> Need | None:
+        """Returns the need, if this is the page that it lacked."""
+        need = self.needs.get(key)
+        if not need or page != need.page + 1 or not self.is_open(need):
+            return None
+        need.page, need.cursor = page, cursor
+        for link in links if need.sought else ():
+            if need.sought and any(site.owns(*link) for site in need.sought):
+                need.sought = tuple(site for site in need.sought if not site.owns(*link))
+        if not self.is_open(need) and cursor:
+            need.cursor = None  # it is of no more use, and the longest part of a need
+        return need
+
+    def pages_left(self, need: Need) -> int:
+        """At most."""
+        return max(0, min(self.pages, self.provider.last_page or self.pages) - need.page)
+
+    @property
+    def pages_seen(self) -> int:
+        return sum(need.page for need in self.needs.values())
+
+    @property
+    def pages_saved(self) -> int:
+        """At most, as a list may have ended before them."""
+        return sum(self.pages_left(need) for need in self.needs.values() if need.sought == () and need.cursor != "")

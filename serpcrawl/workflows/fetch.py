@@ -1,0 +1,94 @@
+"""Brings a snapshot up to a plan: what `track` and `collect` share."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import redis
+
+from serpcrawl.archive.partition import Partition
+from serpcrawl.errors import UserError
+from serpcrawl.keywords.report import Report
+from serpcrawl.snapshots.calls import Call, snapshot_for, was_rehearsal
+from serpcrawl.snapshots.driver import Driver
+from serpcrawl.snapshots.follower import Follower
+from serpcrawl.snapshots.plan import Plan
+from serpcrawl.spiders.service import Service
+from serpcrawl.worker.lifecycle import DONE, FAULT, SOME_FAILED, STOPPED
+from serpcrawl.workflows.context import SERP, Context
+from serpcrawl.workflows.launcher import Launcher
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Fetched:
+    snapshot: Partition
+    exit_code: int
+    pages_bought: int = 0
+    credits: float = 0
+    reason: str = "finished"
+    message: str = ""
+
+
+def look_up(context: Context, plan: Plan, name: str, given_snapshot: str | None) -> tuple[str, Partition | None]:
+    """Tells the plan what the snapshot has. Nothing is queued, and no snapshot begins."""
+    snapshot_name, snapshot = snapshot_for(context.archive, name, given_snapshot)
+    if not snapshot or was_rehearsal(snapshot, plan.provider, context.config):
+        return snapshot_name, None
+    with snapshot.locked():
+        Follower(snapshot, plan).catch_up()
+    return snapshot_name, snapshot
+
+
+def fetch(
+    context: Context,
+    plan: Plan,
+    report: Report,
+    *,
+    name: str,
+    snapshot: str | None,
+    own_batch: bool = False,
+    on_begin: Callable[[Call], None] = lambda call: None,
+) -> Fetched:
+    """Raises UserError if it cannot start."""
+    if not snapshot_for(context.archive, name, snapshot)[1]:
+        Service(context.config)  # a missing key must not leave an empty snapshot
+    with Call(context.client, context.archive, name) as call:
+        call.begin(plan.provider, context.config, plan.pages, snapshot, own_batch=own_batch)
+        batch, follower = call.queue.batch, Follower(call.snapshot, plan)
+        with call.snapshot.locked():
+            follower.catch_up()
+        if has_work := any(map(plan.is_open, plan.needs.values())):
+            Service(context.config)
+        on_begin(call)
+        before, code, driver, result = batch.status(), DONE, None, None
+        if has_work:
+            driver, launcher = Driver(call, plan, follower, report), Launcher(context.settings)
+            launcher.add(SERP, {"batch": batch.name, "keywords": driver})
+            try:
+                code = launcher.run()
+            finally:
+                driver.wait_until_stopped()
+            result = launcher.node.lifecycle.result if launcher.node else None
+        reason, message = (result.reason, result.message) if result else ("shutdown", "a signal asked for it")
+        after = result.status if result and result.status else before
+        try:
+            call.wind_up()
+            with call.snapshot.locked():
+                follower.catch_up()
+                follower.seal()
+            is_whole = not any(map(plan.is_open, plan.needs.values()))
+            if is_whole or code not in (STOPPED, FAULT):
+                code, reason, message = DONE if is_whole else SOME_FAILED, "finished", ""
+                call.finish()
+        except (UserError, redis.RedisError) as error:
+            if reason not in ("push_failed", "redis_gone"):
+                logger.error("%s What was bought is kept, and the same command goes on from there.", _sentence(error))
+                reason, message = "not_archived", str(error)
+            code = FAULT
+        return Fetched(call.snapshot, code, after.done - before.done, after.credits - before.credits, reason, message)
+
+
+def _sentence(error: Exception) -> str:
+    return f"{'Redis failed: ' * isinstance(error, redis.RedisError)}{str(error).rstrip('.')}."

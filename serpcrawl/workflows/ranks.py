@@ -1,0 +1,144 @@
+"""A site's report from the archive, with no call."""
+
+import logging
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from serpcrawl.archive import reading
+from serpcrawl.archive.partition import SNAPSHOT, Partition
+from serpcrawl.errors import UserError
+from serpcrawl.exports.output import Output
+from serpcrawl.keywords.listing import KeywordList
+from serpcrawl.keywords.options import KeywordOptions
+from serpcrawl.providers import Provider, built_in_provider, load_provider
+from serpcrawl.providers.search import FURTHER_PARTS
+from serpcrawl.ranking.report import BANDS, Report
+from serpcrawl.ranking.sites import Site
+from serpcrawl.ranking.tables import table_of
+from serpcrawl.ranking.tally import Tally
+from serpcrawl.ranking.tracks import Track, row_writer, tracks_of
+from serpcrawl.ranking.workbook import write_workbook
+from serpcrawl.snapshots.plan import Plan
+from serpcrawl.wording import count
+from serpcrawl.workflows.context import Context
+
+logger = logging.getLogger(__name__)
+
+SEARCH_OPTIONS = ("type", "hl", "gl", "device", *FURTHER_PARTS)
+_ASKED = ("keyword", "provider", *SEARCH_OPTIONS)
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is left unset comes from the site's newest `track`."""
+
+    site: str
+    paths: Sequence[str] = ()
+    options: KeywordOptions = KeywordOptions(keep_all=True)  # noqa: RUF009 (it is frozen)
+    pages: int | None = None
+    competitors: Sequence[str] | None = None
+    subdomains: bool | None = None
+    snapshot: str | None = None
+    against: str | None = None
+    history: bool = False
+
+
+@contextmanager
+def open_report(context: Context, question: Question) -> Iterator[Report]:
+    archive, site = context.archive, Site.parse(question.site)
+    if not (snapshots := archive.partitions(SNAPSHOT)):
+        raise UserError(f"The archive {archive.root} has no snapshots. Run `track` first, or set SERPCRAWL_ARCHIVE.")
+    named = archive.snapshot(question.snapshot) if question.snapshot else None
+    tracks = [(track, snapshot) for snapshot in snapshots for track in tracks_of(site, snapshot)]
+    tracks = [(track, snapshot) for track, snapshot in tracks if named and snapshot.id == named.id] or tracks
+    newest, its_snapshot = max(tracks, key=lambda pair: pair[0].at, default=(None, snapshots[-1]))
+    snapshot, track = named or its_snapshot, replace(newest or Track(""), site=question.site)
+    for name in ("pages", "competitors", "subdomains"):
+        if (value := getattr(question, name)) is not None:
+            setattr(track, name, value)
+    against = archive.snapshot(question.against) if question.against else None
+    if against and {against.manifest.made_up, snapshot.manifest.made_up} == {True, False}:
+        raise UserError(f"One of {snapshot.name} and {against.name} has made-up results, so they are not compared.")
+
+    with tempfile.TemporaryDirectory() as scratch:
+        rows = Path(scratch, "rows.jsonl.gz")
+        if question.paths:
+            keywords = KeywordList(question.paths, _with_tracked(question.options, track))
+            read_keywords(keywords, Plan(_provider(context, track), 1), rows)
+            track.columns = keywords.kept_names
+        elif newest:
+            rows = newest.rows_in(its_snapshot)
+        else:
+            logger.info("%s was never tracked, so the rows are all searches of snapshot %s.", site.name, snapshot.name)
+            _list_searches(snapshot, rows)
+        yield Report(track, rows, snapshot, snapshots, against, question.history)
+
+
+def read_keywords(keywords: KeywordList, plan: Plan, path: Path, *, add: bool = False) -> None:
+    """Writes the rows for a report, and with `add` puts their searches in the plan."""
+    provider, rows = plan.provider, 0
+    with row_writer(path) as write:
+        for search, priority, volume, cells in keywords.rows(provider):
+            key = plan.add(search, priority, volume) if add else plan.identify(search)[0]
+            asked = {
+                **search.describe(),
+                "hl": search.hl or provider.default_hl,
+                "gl": search.gl or provider.default_gl,
+            }
+            write(key, {**asked, "provider": provider.name, "input": cells or {}})
+            rows += 1
+    if not rows:
+        raise UserError("There is no keyword to report on: the file has none that can be read.")
+
+
+def write_report(report: Report, output: Output) -> None:
+    tally = Tally(report.snapshot.name)
+    if output.suffix == ".xlsx":
+        with output.replacing("the archive") as scratch:
+            write_workbook(scratch, report, tally)
+    else:
+        rows = tally.count(report.rows())
+        output.write(lambda: map(orjson.dumps, rows), lambda: table_of(report, rows), kept_in="the archive")
+    bands, moved = tally.bands, tally.movements
+    ranked, top_10 = sum(bands[band] for band in BANDS[:3]), sum(bands[band] for band in BANDS[:2])
+    standing = (
+        f"{ranked:,} ranked ({top_10:,} in the top 10), {bands[BANDS[3]]:,} not ranked, {bands[BANDS[4]]:,} unknown"
+    )
+    logger.info("%s in %s: %s.", report.site.name, report.snapshot.name, standing)
+    changes = f"{moved['up']:,} rose, {moved['down']:,} fell, {moved['entered']:,} entered, {moved['lost']:,} lost"
+    if compared := tally.compared_with.most_common(2):
+        logger.info("Since %s%s: %s.", compared[0][0], " and others" * (len(compared) > 1), changes)
+    else:
+        logger.info("There is nothing earlier to compare with: %s.", changes)
+    made_up = " They are made up." if report.made_up else ""
+    logger.info("Wrote %s to %s.%s", count(tally.written, "row"), output.name, made_up)
+
+
+def _with_tracked(options: KeywordOptions, track: Track) -> KeywordOptions:
+    unset: dict[str, Any] = {name: value for name, value in track.options.items() if not getattr(options, name)}
+    if "params" in unset:
+        unset["params"] = tuple(map(tuple, unset["params"]))
+    return replace(options, **unset)
+
+
+def _provider(context: Context, track: Track) -> Provider:
+    """The one that the site was tracked with, as a file's rows name none."""
+    configured = load_provider(context.config.provider)
+    if track.provider in (None, configured.name):
+        return configured
+    if found := built_in_provider(str(track.provider)):
+        return found
+    raise UserError(f"{track.site} was tracked with provider {track.provider}. Set SERPCRAWL_PROVIDER to that class.")
+
+
+def _list_searches(snapshot: Partition, path: Path) -> None:
+    snapshot.seal_if_open()
+    with row_writer(path) as write:
+        for key, result in reading.searches(snapshot):
+            write(key, {**{name: result.get(name) for name in _ASKED}, "input": {}})

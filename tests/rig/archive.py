@@ -1,0 +1,110 @@
+"""Snapshots made in process, result lists for the upstream, and a reader that is not DuckDB."""
+
+import json
+import tempfile
+import time
+from pathlib import Path
+
+from scrapy.settings import Settings
+
+from serpcrawl.archive.folder import Archive
+from serpcrawl.archive.partition import SNAPSHOT
+from serpcrawl.archive.records import CURSOR, REPEATED, entry_of
+from serpcrawl.providers import Search, load_provider
+from serpcrawl.providers.hosts import domain_of
+from serpcrawl.ranking.tracks import Track, row_writer
+from serpcrawl.snapshots.plan import Plan
+from serpcrawl.workflows.context import Context
+from serpcrawl.workflows.ranks import Question, open_report
+from tests.rig.upstream import error, found
+
+FAILED, REPEAT = "failed", "repeat"
+PLAN = Plan(load_provider("serpbase"), 1)
+
+
+def urls(count, **own):
+    """`count` links of other sites. `urls(10, at3="…")` puts that link at rank 3."""
+    return [own.get(f"at{rank}", f"https://other{rank}.example/") for rank in range(1, count + 1)]
+
+
+def paged(links, size=10):
+    return [links[start : start + size] for start in range(0, len(links), size)]
+
+
+def entries(search, pages, depth, features=None):
+    """A page is a list of links, FAILED or REPEAT. An empty one ends the list."""
+    search, ranked = Search(search) if isinstance(search, str) else search, 0
+    search_id = PLAN.identify(search)[1]
+    for number, page in enumerate(pages, 1):
+        result = {"job_id": f"{search_id}-{number}", "provider": "serpbase", **search.describe(), "page": number}
+        result.update(pages=depth, search_id=search_id, fetched_at="2026-01-01T00:00:00Z", credits=1)
+        if page == FAILED:
+            yield entry_of({**result, "error": "HTTP 500", "failed_at": result["fetched_at"]}, failed=True)
+            return
+        links = [] if page == REPEAT else page
+        hits = [{"title": "", "url": url, "snippet": "", "domain": domain_of(url)} for url in links]
+        result["results"] = [{"rank": rank, **hit} for rank, hit in enumerate(hits, ranked + 1)]
+        shown = features if number == 1 and features else {}
+        result["serp_features"] = {
+            name: cited and [{"url": url, "domain": domain_of(url)} for url in cited] for name, cited in shown.items()
+        }
+        ranked += len(links)
+        yield entry_of({**result, CURSOR: "more" if links else "", REPEATED: page == REPEAT})
+
+
+class Days:
+    def __init__(self, root):
+        self.root = Path(root)
+        self.archive = Archive(self.root)
+
+    def add(self, name, lists, depth=3, features=None, site=None, rows=None, **track):
+        """With `site`, as if it had been tracked for `rows`, or else for all these searches."""
+        with self.archive.locked():
+            snapshot = self.archive.find(name) or self.archive.add(SNAPSHOT, name)
+        with snapshot.locked():
+            for search, pages in lists.items():
+                snapshot.append(entries(search, pages, depth, (features or {}).get(search)))
+            snapshot.seal()
+        if site:
+            self.track(snapshot, site, lists if rows is None else rows, depth, **track)
+        return snapshot
+
+    def track(self, snapshot, site, rows, depth, inputs=None, **track):
+        with tempfile.TemporaryDirectory() as scratch:
+            with row_writer(path := Path(scratch, "rows")) as write:
+                for search in (Search(row) if isinstance(row, str) else row for row in rows):
+                    cells = (inputs or {}).get(search.keyword, {})
+                    write(PLAN.identify(search)[0], {**search.describe(), "provider": "serpbase", "input": cells})
+            Track(site, pages=depth, call=f"{site} {depth}", at=time.time(), **track).save(snapshot, path)
+
+    def report(self, site, **question):
+        settings = Settings()
+        settings.set("SERPCRAWL_ARCHIVE", str(self.root), "cmdline")
+        return open_report(Context(settings), Question(site, **question))
+
+    def ranks(self, site, **question):
+        with self.report(site, **question) as report:
+            return list(report.rows())
+
+
+def serve(upstream, lists, failing=lambda call: False, **fields):
+    """`lists` gives each keyword's links, which come ten a page."""
+
+    def rule(call):
+        if failing(call):
+            return error(1502)
+        page = lists[call.keyword][(call.page - 1) * 10 : call.page * 10]
+        return found(call, organic=[{"title": f"About {url}", "link": url, "snippet": "…"} for url in page], **fields)
+
+    upstream.rule = rule
+
+
+def hits_in(root):
+    import pyarrow.parquet
+
+    paths = sorted(Path(root).glob("hits/**/*.parquet"))
+    return [row for path in paths for row in pyarrow.parquet.ParquetFile(path).read().to_pylist()]
+
+
+def lines(process):
+    return [json.loads(line) for line in process.out.split("\n") if line]

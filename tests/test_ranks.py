@@ -1,0 +1,170 @@
+"""Rank rows, from archives that are made in process."""
+
+import random
+from collections import Counter
+
+import pytest
+
+from serpcrawl.providers import Search
+from serpcrawl.ranking import past
+from serpcrawl.ranking.report import band_of
+from tests.rig.archive import FAILED, REPEAT, Days, paged, urls
+
+OWN, OPAQUE = "https://www.acme.com/shop/a", "https://www.google.com/goto?url=CAESopaque"
+FIELDS = ("status", "rank", "previous_snapshot", "previous_rank", "change", "movement", "best_rank")
+
+
+@pytest.fixture
+def days(tmp_path):
+    return Days(tmp_path / "a [1]*='x")  # DuckDB would read this path as a pattern
+
+
+def brief(row):
+    return tuple(row[name] for name in FIELDS)
+
+
+def test_a_rank_is_the_best_organic_hit_counted_on_over_pages_of_any_length(days):
+    second = "https://blog.acme.com/b"
+    lists = {
+        "uneven": [urls(7), urls(9, at2=OWN, at5=second, at6=OWN)],
+        "snippet": [urls(10, at4=second)],
+        "blocks": [urls(10), []],
+        "wrapped": [urls(10, at3=f"https://www.google.com/url?q={OWN}")],
+        "unreadable above": [urls(10, at2=OPAQUE, at5=OWN)],
+        "unreadable below": [urls(10, at2=OWN, at5=OPAQUE)],
+        "failed": [urls(10), FAILED],
+        "unfetched": [urls(10)],
+    }
+    features = {
+        "snippet": {"featured_snippet": [OWN]},
+        "blocks": {"ads": [OWN], "ai_overview": [OWN], "local_pack": None},
+    }
+    days.add("d1", lists, features=features, site="acme.com", competitors=["other8.example", "gone.example"])
+    rows = {row["keyword"]: row for row in days.ranks("https://www.acme.com/")}
+    assert {
+        word: (row["status"], row["rank"], row["url"], row["depth"], row["reason"]) for word, row in rows.items()
+    } == {
+        "uneven": ("ranked", 9, OWN, 16, None),
+        "snippet": ("ranked", 0, OWN, 10, None),
+        "blocks": ("not_ranked", None, None, 10, None),
+        "wrapped": ("ranked", 3, OWN, 10, None),
+        "unreadable above": ("unknown", None, None, 10, "the link at rank 2 cannot be read"),
+        "unreadable below": ("ranked", 2, OWN, 10, None),
+        "failed": ("unknown", None, None, 10, "page 2 failed: HTTP 500"),
+        "unfetched": ("unknown", None, None, 10, "page 2 was not fetched"),
+    }
+    assert (rows["uneven"]["other_urls"], rows["snippet"]["other_urls"]) == ([second], [second])
+    assert (rows["blocks"]["in_features"], rows["blocks"]["ai_citations"]) == (["ai_overview", "ads"], ["www.acme.com"])
+    assert rows["uneven"]["competitors"] == {"other8.example": 15, "gone.example": None}
+    assert (rows["failed"]["competitors_unknown"], rows["blocks"]["competitors_unknown"]) == (["gone.example"], [])
+
+
+def test_a_shallow_check_or_an_outage_between_two_deep_ones_changes_nothing(days):
+    days.add("d1", {"k": paged(urls(30, at25=OWN))}, site="acme.com")
+    days.add("d2", {"k": paged(urls(30, at24=OWN))})  # another client's deeper pages
+    days.add("d2", {}, depth=1, site="acme.com", rows=["k"])
+    days.add("d3", {"k": [FAILED]}, site="acme.com")
+    days.add("d4", {"k": paged(urls(30, at22=OWN))}, site="acme.com")
+    days.add("d5", {"k": paged(urls(30))}, site="acme.com")
+    days.add("d6", {"k": paged(urls(30, at30=OWN))}, site="acme.com")
+    assert [brief(row) for row in days.ranks("acme.com", history=True)] == [
+        ("ranked", 25, None, None, None, None, 25),
+        ("not_ranked", None, "d1", 25, None, None, 25),
+        ("unknown", None, "d1", 25, None, None, 25),
+        ("ranked", 22, "d1", 25, 3, "up", 22),
+        ("not_ranked", None, "d4", 22, None, "lost", 22),
+        ("ranked", 30, "d5", None, None, "entered", 22),
+    ]
+    assert [brief(row) for row in days.ranks("acme.com", against="d1")] == [("ranked", 30, "d1", 25, -5, "down", 22)]
+    assert [brief(row) for row in days.ranks("acme.com", against="d3")] == [("ranked", 30, None, None, None, None, 22)]
+
+
+def test_a_change_never_compares_other_places_devices_or_engines(days):
+    others = [
+        Search("k", gl="de"),
+        Search("k", device="mobile"),
+        Search("k", location="Leeds"),
+        Search("k", engine="bing"),
+    ]
+    days.add("d1", {search: [urls(10, at1=OWN)] for search in others}, site="acme.com")
+    days.add("d2", {Search("k", hl="en", device="desktop"): [urls(10, at7=OWN)]}, site="acme.com")
+    days.add("d3", {"k": [urls(10, at5=OWN)]}, site="acme.com")
+    assert [brief(row) for row in days.ranks("acme.com", snapshot="d2")] == [("ranked", 7, None, None, None, None, 7)]
+    assert [brief(row) for row in days.ranks("acme.com")] == [("ranked", 5, "d2", 7, 2, "up", 5)]
+
+
+def test_each_of_a_sites_files_keeps_its_own_depth_in_history(days):
+    days.add("d1", {"deep": paged(urls(30, at25=OWN))}, site="acme.com")
+    days.add("d1", {"shallow": [urls(10)]}, depth=1, site="acme.com")
+    days.add("d2", {"shallow": [urls(10, at3=OWN)]}, depth=1, site="acme.com")
+    assert [brief(row) for row in days.ranks("acme.com")] == [("ranked", 3, "d1", None, None, "entered", 3)]
+
+
+def test_a_site_that_was_never_tracked_gets_the_newest_snapshots_searches_and_no_cells(days):
+    lists = {"a": [urls(10, at2=OWN)], "b": [urls(10, at1=OWN, at4="https://x.example/")], "c": [FAILED]}
+    days.add("d1", lists, site="acme.com", inputs={"a": {"Tag": "secret"}}, columns=["Tag"])
+    rows = [(row["keyword"], row["status"], row["rank"], row["input"]) for row in days.ranks("x.example")]
+    assert rows == [("a", "unknown", None, {}), ("b", "ranked", 4, {}), ("c", "unknown", None, {})]
+
+
+def random_pages(chance):
+    links = ["https://notacme.com/shop/a", "https://acme.com/blog", *["https://x.example/"] * 25, OWN, OWN]
+    pages = []
+    for _ in range(chance.choice([0, 1, 2, 3, 4, 4, 4, 4, 4, 4])):
+        if (odd := chance.random()) < 0.15:
+            return [*pages, FAILED if odd < 0.05 else REPEAT if odd < 0.08 and pages else []]
+        pages.append([OPAQUE if chance.random() < 0.01 else chance.choice(links) for _ in range(chance.randint(3, 11))])
+    return pages
+
+
+def standing(pages, depth, snippet, own):
+    """The status, the rank, the site's page, and how many pages were seen."""
+    fetched = [page for page in pages[:depth] if page != FAILED]
+    seen = [page for page in fetched if page != REPEAT]
+    links = [(1, snippet if seen else None)] + [(n, url) for n, page in enumerate(seen, 1) for url in page]
+    for rank, (page, url) in enumerate(links):
+        if url in (*own, OPAQUE):
+            return ("unknown", None, None, len(seen)) if url == OPAQUE else ("ranked", rank, page, len(seen))
+    is_proved = len(fetched) == depth or [] in fetched or REPEAT in fetched
+    return "not_ranked" if is_proved else "unknown", None, None, len(seen)
+
+
+def expected_rows(standings):
+    previous, stood_on, best = None, 0, None
+    for day, (status, rank, page, seen) in enumerate(standings):
+        name, was, its_page, its_seen = previous or (None,) * 4
+        moved = None
+        if rank is not None and was is not None:
+            moved = "up" if rank < was else "down" if rank > was else "same"
+        elif rank is not None and previous and its_seen >= page:
+            moved = "entered"
+        elif status == "not_ranked" and was is not None and seen >= its_page:
+            moved = "lost"
+        if rank is not None:
+            stood_on, best = page, rank if best is None else min(best, rank)
+        yield status, rank, name, was, None if None in (rank, was) else was - rank, moved, best
+        if rank is not None or (status == "not_ranked" and seen >= stood_on):
+            previous = f"d{day}", rank, page, seen
+
+
+@pytest.mark.parametrize(("seed", "site"), [(1, "acme.com"), (2, "acme.com"), (3, "acme.com/shop")])
+def test_no_row_says_more_than_the_pages_seen_prove(days, monkeypatch, seed, site):
+    monkeypatch.setattr(past, "_SEARCHES_AT_ONCE", 700)  # so that the snapshots are read in several groups
+    chance, words = random.Random(seed), [f"k{number}" for number in range(300)]
+    own = [OWN] if "/" in site else [OWN, "https://acme.com/blog"]
+    standings = {word: [] for word in words}
+    for day in range(7):
+        depth, lists = chance.randint(1, 4), {word: random_pages(chance) for word in words}
+        snippets = {word: chance.choice([OWN, OPAQUE, "https://x.example/", *[None] * 20]) for word in words}
+        features = {word: {"featured_snippet": [url]} for word, url in snippets.items() if url}
+        days.add(f"d{day}", lists, depth, features, site)
+        for word in words:
+            standings[word].append(standing(lists[word], depth, snippets[word], own))
+    expected = list(zip(*(expected_rows(standings[word]) for word in words), strict=True))
+
+    assert [brief(row) for row in days.ranks(site, history=True)] == [row for day in expected for row in day]
+    for day in (2, 6):
+        assert [brief(row) for row in days.ranks(site, snapshot=f"d{day}")] == list(expected[day])
+    with days.report(site) as report:
+        assert [bands for _, bands in report.trend()] == [Counter(band_of(*row[:2]) for row in day) for day in expected]
+    assert {row[5] for day in expected for row in day} == {"up", "down", "same", "entered", "lost", None}

@@ -1,0 +1,53 @@
+"""Which links are a site's."""
+
+import pytest
+
+from serpcrawl.errors import UserError
+from serpcrawl.providers.hosts import domain_of
+from serpcrawl.ranking.sites import Site
+
+
+@pytest.mark.parametrize(
+    ("site", "url", "owns"),
+    [
+        ("acme.com", "https://www.acme.com/", True),
+        ("https://WWW.Acme.com/", "http://acme.com:8080/a", True),
+        ("acme.com", "https://shop.eu.ACME.com./a", True),
+        ("acme.com", "https://www.google.com/url?q=https://acme.com/a", True),
+        ("bücher.de", "https://xn--bcher-kva.de/", True),
+        ("xn--bcher-kva.de", "https://www.BÜCHER.de/", True),
+        ("acme.com", "https://notacme.com/", False),
+        ("acme.com", "https://acme.com.evil.example/", False),
+        ("acme.com", "https://acme.com@evil.example/", False),
+        ("acme.com", "https://evil.example\\@acme.com/", False),
+        ("acme.com", "https://reviews.example/acme.com?u=https://acme.com", False),
+        ("shop.acme.com", "https://acme.com/", False),
+        ("acme.com", "https://www.google.com/goto?url=CAESopaque", None),
+        ("acme.com/shop", "https://acme.com/shop", True),
+        ("acme.com/shop/", "https://www.acme.com/shop/a?b#c", True),
+        ("acme.com/shop", "https://acme.com/shop?srsltid=1", True),
+        ("acme.com/shop", "https://www.google.com/url?q=https://acme.com/shop/a", True),
+        ("acme.com/büro", "https://acme.com/b%C3%BCro/a", True),
+        ("acme.com/shop", "https://acme.com/shopping", False),
+        ("acme.com/shop", "https://acme.com/shop/../blog", False),
+        ("acme.com/shop", "https://acme.com/", False),
+    ],
+)
+def test_a_link_is_judged_as_a_browser_would_read_it(site, url, owns):
+    assert Site.parse(site).owns(domain_of(url), url) is owns
+
+
+def test_a_wrapper_that_shows_only_its_host_cannot_be_placed_under_a_path():
+    link = "acme.com", "https://www.google.com/goto?url=CAESopaque"
+    assert (Site.parse("acme.com").owns(*link), Site.parse("acme.com/shop").owns(*link)) == (True, None)
+
+
+def test_without_subdomains_www_still_counts():
+    site = Site.parse("acme.com", subdomains=False)
+    assert [site.owns(host, "") for host in ("acme.com", "www.acme.com", "blog.acme.com")] == [True, True, False]
+
+
+@pytest.mark.parametrize("text", ["", "acme", "*.acme.com", "acme.com, b.com", "acme.com/?p=1", "sc-domain:acme.com"])
+def test_what_is_not_a_site_is_refused(text):
+    with pytest.raises(UserError, match="is not a site"):
+        Site.parse(text)
