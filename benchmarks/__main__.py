@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chaos, cost, hosts, idle, pacing, report, scale
+from benchmarks import chaos, cost, hosts, idle, pacing, report, scale, tracking
 from benchmarks.release import DEFAULT_REVISION, Release
 from benchmarks.selection import select
 
@@ -32,6 +32,9 @@ def _scenarios(release: Release) -> dict[str, Callable[[], Iterator[report.Case]
         "backlog": scale.backlog,
         "node-memory": scale.node_memory,
         "export": scale.export,
+        "track": tracking.track,
+        "daily": tracking.daily,
+        "history": tracking.history,
         "chaos": partial(chaos.cases, release),
     }
 

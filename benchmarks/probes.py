@@ -1,13 +1,30 @@
 """Readings of a node's memory and of Redis's scripts."""
 
+import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from redis import Redis
+
+from tests.rig.cli import Process
 
 
 def peak_megabytes(pid: int) -> float:
     """Of a live process. Its ru_maxrss would not do, as that starts at the size of its parent."""
     return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+
+
+def final_peak(process: Process, each: Callable[[], None] = lambda: None) -> float:
+    """Waits for it to end well. `each` is called at each look."""
+    peak, deadline = 0.0, time.monotonic() + 3600
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(OSError, IndexError):
+            peak = peak_megabytes(process.pid)
+        each()
+        time.sleep(0.02)
+    process.ends_with(0, timeout=1)
+    return peak
 
 
 class ScriptLog:

@@ -3,17 +3,15 @@
 import statistics
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 
 import orjson
 
-from benchmarks.probes import ScriptLog, nth_longest, peak_megabytes
+from benchmarks.probes import ScriptLog, final_peak, nth_longest
 from benchmarks.release import Release
 from benchmarks.report import Case, Figures
 from benchmarks.trial import OURS, STOCK, Tool, Trial
 from serpcrawl.mock.api import made_up_hits
-from tests.rig.cli import Process
 
 _SMALL, _LARGE = 10_000, 1_000_000
 
@@ -39,23 +37,12 @@ def export() -> Iterator[Case]:
             yield {"format": suffix, "results": count}, partial(_export, suffix, count)
 
 
-def _final_peak(process: Process, code: int = 0) -> float:
-    """Waits for it to end."""
-    peak, deadline = 0.0, time.monotonic() + 3600
-    while process.poll() is None and time.monotonic() < deadline:
-        with suppress(OSError, IndexError):
-            peak = peak_megabytes(process.pid)
-        time.sleep(0.02)
-    process.ends_with(code, timeout=1)
-    return peak
-
-
 def _push(tool: Tool, count: int) -> Figures:
     with Trial(tool) as trial:
         path, client = trial.keyword_file(count), trial.redis.client
         before, started = client.info()["used_memory"], time.monotonic()
         pusher = trial.python("benchmarks.peers.stock_push", path) if tool == STOCK else trial.cli.start("push", path)
-        peak, elapsed = _final_peak(pusher), time.monotonic() - started
+        peak, elapsed = final_peak(pusher), time.monotonic() - started
         size = client.info()["used_memory"] - before
         assert (client.zcard("serp:requests") if tool == STOCK else trial.status()["pending"]) == count
     return {"keywords a second": count / elapsed, "Redis bytes each": size / count, "peak MB": peak}
@@ -85,7 +72,7 @@ def _node_memory(count: int) -> Figures:
     with Trial() as trial:
         trial.serve(None, 0, hits=1)
         path = trial.keyword_file(count)
-        peak = _final_peak(
+        peak = final_peak(
             trial.cli.node("-a", f"keywords={path}", SERPCRAWL_RATE_LIMIT="1000000/s", CONCURRENT_REQUESTS=32)
         )
         assert trial.redis.batch().status().done == count
@@ -100,5 +87,5 @@ def _export(suffix: str, count: int) -> Figures:
             results = ({"keyword": f"keyword {start + n}", "page": 1, "results": hits} for n in range(1000))
             trial.redis.client.rpush("serp:items", *map(orjson.dumps, results))
         started = time.monotonic()
-        peak = _final_peak(trial.cli.start("export", "-o", f"out{suffix}"))
+        peak = final_peak(trial.cli.start("export", "-o", f"out{suffix}"))
         return {"peak MB": peak, "results a second": count / (time.monotonic() - started)}

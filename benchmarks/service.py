@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import secrets
 import ssl
 import time
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import orjson
 import uvloop
 from aiohttp import web
 
+from benchmarks.varied import varied_hits
 from serpcrawl.mock.api import StrictWindow, made_up_hits
 from serpcrawl.mock.server import Server
 from serpcrawl.policy.rate import RateLimit
@@ -37,8 +39,11 @@ def keep_prompt() -> None:
 class Service:
     """Speaks SerpBase's protocol. A strict sliding window judges each call as it arrives. It sends no limit headers."""
 
-    def __init__(self, limit: int | None, latency: float, hits: int = 10, certificate: str | None = None) -> None:
+    def __init__(
+        self, limit: int | None, latency: float, hits: int = 10, certificate: str | None = None, varied: bool = False
+    ) -> None:
         keep_prompt()
+        self._varied, self._day = varied, 0
         self._window = StrictWindow(RateLimit.parse(f"{limit}/s")) if limit else None
         self._latency = latency
         self._arrivals: list[Arrival] = []
@@ -67,6 +72,9 @@ class Service:
         assert self._window
         self._window.limit = RateLimit.parse(f"{limit}/s")
 
+    def set_day(self, day: int) -> None:
+        self._day = day
+
     def fail_for(self, seconds: float) -> None:
         self._down_until = time.monotonic() + seconds
 
@@ -79,10 +87,15 @@ class Service:
         served = accepted and now >= self._down_until
         self._arrivals.append(Arrival(now, node, accepted, served, arrival_time(request)))
         self._nodes.add(node)
-        await request.read()
+        asked = await request.read()
         if served and (wait := max(self._latency, self._stalled_until - now)) > 0:
             await asyncio.sleep(wait)
         body = self._body if served else _FAILURE if accepted else _REFUSAL
+        if served and self._varied:
+            rows = [{**hit, "icon": "x" * 500} for hit in varied_hits(orjson.loads(asked)["q"], self._day)]
+            body = orjson.dumps(
+                {"status": 0, "request_id": secrets.token_hex(8), "credits_charged": 1, "organic": rows}
+            )
         return web.Response(body=body, content_type="application/json")
 
 

@@ -59,7 +59,7 @@ def parquet(paths: Iterable[Path]) -> str:
 
 def json_lines(path: Path, columns: dict[str, str], longest_line: int = 0) -> str:
     types = ", ".join(f"{text(name)}: {text(kind)}" for name, kind in columns.items())
-    options = f"hive_partitioning = false, maximum_object_size = {max(longest_line + 1, 2**24)}"
+    options = f"hive_partitioning = false, maximum_object_size = {max(longest_line + 1, 2**20)}"
     return f"read_json({file(path)}, format = 'newline_delimited', columns = {{{types}}}, {options})"
 
 

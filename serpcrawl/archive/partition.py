@@ -21,12 +21,12 @@ import orjson
 
 from serpcrawl.archive import files
 from serpcrawl.archive.files import Damaged
-from serpcrawl.archive.parts import TABLES, write_part
+from serpcrawl.archive.parts import JOURNAL_BUFFER, TABLES, write_part
 from serpcrawl.archive.records import Entry
 from serpcrawl.errors import UserError
 
 SNAPSHOT, BATCH = "snapshot", "batch"
-FULL_JOURNAL = 256 * 2**20
+FULL_JOURNAL = 192 * 2**20
 _BLOCK = 2**16
 
 
@@ -92,7 +92,7 @@ class Partition:
         """Under the lock. When it returns, they are on disk."""
         self.cut_torn_line()
         is_new = not self.journal.exists()
-        with self.journal.open("ab") as file:
+        with self.journal.open("ab", JOURNAL_BUFFER) as file:
             file.writelines(orjson.dumps(entry, option=orjson.OPT_APPEND_NEWLINE) for entry in entries)
             file.flush()
             os.fsync(file.fileno())

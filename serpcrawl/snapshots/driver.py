@@ -26,7 +26,7 @@ from serpcrawl.store.queue.batch import Batch
 from serpcrawl.store.queue.driven import PageJob
 from serpcrawl.store.queue.jobs import PUSHED
 
-_TURN, _RETRY_HELD = 0.1, 0.5
+_TURN, _RETRY_HELD = 0.15, 0.5
 # Only this many seconds of work are claimed, so that another caller never waits behind a long queue.
 _AHEAD, _MOST_AHEAD = 10, 4000
 _ASKED_AT_ONCE = 200

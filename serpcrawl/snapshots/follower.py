@@ -7,6 +7,7 @@ import orjson
 from serpcrawl.archive import duck
 from serpcrawl.archive.files import Damaged
 from serpcrawl.archive.partition import Partition
+from serpcrawl.archive.parts import JOURNAL_BUFFER
 from serpcrawl.snapshots.plan import Link, Need, Plan
 
 _Page = tuple[int, int, str, list[Link]]
@@ -51,7 +52,7 @@ class Follower:
     def _journal(self) -> Iterator[_Page]:
         if self._snapshot.journal_size <= self._offset:
             return
-        with self._snapshot.journal.open("rb") as file:
+        with self._snapshot.journal.open("rb", JOURNAL_BUFFER) as file:
             file.seek(self._offset)
             while (line := file.readline()).endswith(b"\n"):
                 try:

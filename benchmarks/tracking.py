@@ -1,0 +1,127 @@
+"""What `track`, the archive and `ranks` cost."""
+
+import csv
+import os
+import resource
+import shutil
+import time
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import psutil
+
+from benchmarks.probes import final_peak
+from benchmarks.report import Case, Figures
+from benchmarks.trial import Trial
+from benchmarks.varied import SITE
+from serpcrawl.archive.folder import DAY, Archive
+from serpcrawl.archive.partition import SNAPSHOT
+
+_UNLIMITED = {"SERPCRAWL_RATE_LIMIT": "1000000/s", "CONCURRENT_REQUESTS": 32}
+_REAL_DAYS = 2
+
+
+def track() -> Iterator[Case]:
+    for count in (10_000, 100_000):
+        for command in ("run", "track"):
+            yield {"keywords": count, "command": command}, partial(_fetch, command, count)
+
+
+def daily() -> Iterator[Case]:
+    yield {"keywords": 1000}, partial(_daily, 1000, 90)
+
+
+def history() -> Iterator[Case]:
+    yield {"keywords": 10_000}, partial(_history, 10_000)
+
+
+def _track(trial: Trial, path: Path, snapshot: str) -> tuple[object, ...]:
+    return "track", path, "--site", SITE, "--snapshot", snapshot, "-o", trial.folder / "out.jsonl"
+
+
+def _fetch(command: str, count: int) -> Figures:
+    """The whole command, from the keyword file to its output, with Redis's CPU."""
+    with Trial() as trial:
+        trial.serve(None, 0, varied=True)
+        path, redis = trial.keyword_file(count), psutil.Process(trial.redis.process.pid)
+        arguments = _track(trial, path, "day") if command == "track" else ("run", path, "-o", "out.jsonl")
+        sizes, before = [trial.redis.client.info()["used_memory"]], _cpu_of_children() + sum(redis.cpu_times()[:2])
+        peak = final_peak(
+            trial.cli.start(*arguments, **_UNLIMITED),
+            each=lambda: sizes.append(trial.redis.client.info()["used_memory"]),
+        )
+        cpu = _cpu_of_children() + sum(redis.cpu_times()[:2]) - before
+        figures = {"keywords per CPU second": count / cpu, "peak MB": peak, "Redis MB": (max(sizes) - sizes[0]) / 2**20}
+        if command == "track":
+            for suffix in ("csv", "xlsx"):
+                ranks = trial.cli.start("ranks", "--site", SITE, "-o", f"r.{suffix}")
+                figures[f"ranks .{suffix} peak MB"] = final_peak(ranks)
+            trial.cli.start("export", "--snapshot", "day", "-o", "all.jsonl").ends_with(0, timeout=600)
+            stored = [path for path in _files(trial.folder / "data/archive") if "replies" not in path.parts]
+            as_json = (trial.folder / "all.jsonl").stat().st_size
+            figures["JSON bytes a page"] = as_json / count
+            figures["archive % of JSON"] = 100 * sum(path.stat().st_size for path in stored) / as_json
+        return figures
+
+
+def _daily(count: int, days: int) -> Figures:
+    with Trial() as trial:
+        trial.serve(None, 0, varied=True)
+        path, sizes = trial.keyword_file(count), []
+        for day in range(days):
+            trial.cli.run(*_track(trial, path, f"day-{day}"), **_UNLIMITED)
+            time.sleep(0.2)  # Redis frees memory in the background
+            sizes.append(trial.redis.client.info()["used_memory"] / 1024)
+        keys = trial.redis.client.dbsize()
+    return {"Redis KB after 1": sizes[0], f"after {days}": sizes[-1], "keys": keys}
+
+
+def _history(count: int) -> Figures:
+    """Two days are tracked. The days before them are hard links to their files."""
+    with Trial() as trial:
+        service, path, figures = trial.serve(None, 0, varied=True), trial.keyword_file(count), {}
+        for day in range(_REAL_DAYS):
+            service.set_day(day)
+            trial.cli.run(*_track(trial, path, f"real-{day}"), **_UNLIMITED)
+            trial.cli.run("export", "--snapshot", f"real-{day}", "-o", f"day-{day}.jsonl")
+        archive = Archive(trial.folder / "data/archive")
+        for days in (2, 30, 365):
+            _extend(archive, days)
+            for suffix in ("csv", "xlsx"):
+                started = time.monotonic()
+                trial.cli.run("ranks", "--site", SITE, "-o", f"ours.{suffix}")
+                figures[f"{days} days .{suffix} s"] = time.monotonic() - started
+        started, files = time.monotonic(), [f"day-{day % _REAL_DAYS}.jsonl" for day in range(30)]
+        trial.python("benchmarks.peers.pandas_ranks", SITE, "theirs.csv", *files).ends_with(0, timeout=600)
+        figures["pandas, 30 days s"] = time.monotonic() - started
+        assert _ranks_in(trial.folder / "ours.csv") == _ranks_in(trial.folder / "theirs.csv")
+    return figures
+
+
+def _extend(archive: Archive, days: int) -> None:
+    snapshots = archive.partitions(SNAPSHOT)
+    with archive.locked():
+        for number in range(len(snapshots), days):
+            model = snapshots[-1 - number % _REAL_DAYS]
+            copy = archive.add(SNAPSHOT, f"copy-{number}", began=time.time() - number * DAY)
+            copy.manifest.parts = model.manifest.parts
+            copy.manifest.tracks = [{**track, "at": copy.manifest.began} for track in model.manifest.tracks]
+            copy.save()
+            for table in ("hits", "pages"):
+                shutil.copytree(archive.root / table / model.id, archive.root / table / copy.id, copy_function=os.link)
+
+
+def _ranks_in(path: Path) -> dict[str, list[float]]:
+    with path.open(encoding="utf-8-sig") as file:
+        names = ("rank", "previous_rank", "best_rank")
+        return {row["keyword"]: [float(row[name] or 0) for name in names] for row in csv.DictReader(file)}
+
+
+def _files(folder: Path) -> list[Path]:
+    return [path for path in folder.rglob("*") if path.is_file()]
+
+
+def _cpu_of_children() -> float:
+    """Of those that have ended."""
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
