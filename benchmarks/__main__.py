@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chaos, cost, hosts, idle, pacing, report, scale, tracking
+from benchmarks import chaos, cost, hosts, idle, pacing, report, scale, tracking, watching
 from benchmarks.release import DEFAULT_REVISION, Release
 from benchmarks.selection import select
 
@@ -35,6 +35,8 @@ def _scenarios(release: Release) -> dict[str, Callable[[], Iterator[report.Case]
         "track": tracking.track,
         "daily": tracking.daily,
         "history": tracking.history,
+        "collect": watching.collect,
+        "watch": watching.watch,
         "chaos": partial(chaos.cases, release),
     }
 

@@ -26,7 +26,7 @@ def median(row: Row, name: str) -> float:
 
 
 def table(rows: list[Row]) -> str:
-    names = list(rows[0]["runs"][0])
+    names = list(dict.fromkeys(name for row in rows for name in row["runs"][0]))
     lines = [[*rows[0]["case"], *names], ["---"] * (len(rows[0]["case"]) + len(names))]
     for row in rows:
         labels = [f"{label:,}" if isinstance(label, int) else label for label in row["case"].values()]

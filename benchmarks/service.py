@@ -5,6 +5,7 @@ import gc
 import secrets
 import ssl
 import time
+from collections import Counter
 from typing import NamedTuple
 
 import orjson
@@ -44,6 +45,7 @@ class Service:
     ) -> None:
         keep_prompt()
         self._varied, self._day = varied, 0
+        self._news: Counter[str] | None = None
         self._window = StrictWindow(RateLimit.parse(f"{limit}/s")) if limit else None
         self._latency = latency
         self._arrivals: list[Arrival] = []
@@ -72,6 +74,13 @@ class Service:
         assert self._window
         self._window.limit = RateLimit.parse(f"{limit}/s")
 
+    def serve_news(self) -> None:
+        """Each call for a keyword shows one new article, above the nine before it."""
+        self._news = Counter()
+
+    def articles_shown(self) -> dict[str, int]:
+        return dict(self._news or {})
+
     def set_day(self, day: int) -> None:
         self._day = day
 
@@ -80,6 +89,13 @@ class Service:
 
     def stall_for(self, seconds: float) -> None:
         self._stalled_until = time.monotonic() + seconds
+
+    def _hits_for(self, keyword: str) -> list[dict[str, str]]:
+        if self._news is None:
+            return [{**hit, "icon": "x" * 500} for hit in varied_hits(keyword, self._day)]
+        self._news[keyword] += 1
+        numbers = range(self._news[keyword], max(0, self._news[keyword] - 10), -1)
+        return [{"title": str(n), "link": f"https://news.example/{n}?utm_id={secrets.token_hex(4)}"} for n in numbers]
 
     async def _handle(self, request: web.BaseRequest) -> web.StreamResponse:
         now, node = time.monotonic(), request.headers.get("User-Agent", "")
@@ -91,8 +107,8 @@ class Service:
         if served and (wait := max(self._latency, self._stalled_until - now)) > 0:
             await asyncio.sleep(wait)
         body = self._body if served else _FAILURE if accepted else _REFUSAL
-        if served and self._varied:
-            rows = [{**hit, "icon": "x" * 500} for hit in varied_hits(orjson.loads(asked)["q"], self._day)]
+        if served and (self._varied or self._news is not None):
+            rows = self._hits_for(orjson.loads(asked)["q"])
             body = orjson.dumps(
                 {"status": 0, "request_id": secrets.token_hex(8), "credits_charged": 1, "organic": rows}
             )

@@ -2,14 +2,25 @@
 
 import time
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+__all__ = ["Addon", "Error", "Ranks", "Results", "Stopped", "acollect", "collect", "ranks"]
 _LOADED_AT = time.monotonic()
 
+if TYPE_CHECKING:
+    from serpcrawl.addon import Addon
+    from serpcrawl.api.functions import acollect, collect, ranks
+    from serpcrawl.api.results import Ranks, Results, Stopped
+    from serpcrawl.errors import Error
+else:
+    _MODULES = {"Addon": "addon", "Error": "errors", **dict.fromkeys(("Ranks", "Results", "Stopped"), "api.results")}
 
-def __getattr__(name: str) -> Any:
-    # Lazy, so that commands which crawl nothing do not load the engine.
-    if name == "Addon":
-        return import_module("serpcrawl.addon").Addon
-    raise AttributeError(f"module 'serpcrawl' has no attribute {name!r}")
+    def __getattr__(name: str) -> Any:
+        # Lazy, so that an import loads neither Scrapy nor DuckDB.
+        if name in __all__:
+            return getattr(import_module(f"serpcrawl.{_MODULES.get(name, 'api.functions')}"), name)
+        raise AttributeError(f"module 'serpcrawl' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*globals(), *__all__]

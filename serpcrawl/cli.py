@@ -17,13 +17,14 @@ Usage: serpcrawl COMMAND [options]
   run FILE -o OUT   Queue the keywords, crawl them and write the results (try it with --demo)
   track FILE        Fetch the keywords, and write where --site ranks and what changed (try it with --demo)
   ranks             Write a site's ranks from the archive, with no call
+  watch FILE        Fetch the keywords --every few minutes, and give each new hit once
   push FILE         Queue keywords
   crawl serp        Run one node
   status            Show batches, nodes and errors, or snapshots
   export -o FILE    Write the results as .csv, .xlsx, .jsonl or .parquet
   archive           Move a batch's results from Redis to the archive
   requeue           Give failed jobs a fresh set of attempts
-  drop              Delete a batch, or snapshots
+  drop              Delete a batch, snapshots or a watch
   tune FILE         Find the concurrency that fills the rate limit
   mock              Serve a stand-in search API
 
@@ -65,4 +66,4 @@ def _dispatch() -> None:
         return execute()
     except KeyboardInterrupt:  # before the command has begun
         print("Interrupted.", file=sys.stderr)
-        sys.exit(4 if sys.argv[1] in ("run", "crawl", "track") else 1)
+        sys.exit(4 if sys.argv[1] in ("run", "crawl", "track", "watch") else 1)

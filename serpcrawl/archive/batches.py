@@ -41,7 +41,7 @@ def partition_of(batch: Batch, archive: Archive) -> Partition | None:
 class Archiver:
     def __init__(self, batch: Batch, archive: Archive, keep_replies: float | None) -> None:
         if batch.is_driven:
-            raise UserError(f"Batch {batch.name} belongs to a `track` or `collect`, which archives it itself.")
+            raise UserError(f"Batch {batch.name} belongs to a `track`, `collect` or `watch`, which takes its results.")
         self._batch = batch
         with archive.locked():
             id_ = _partition_id(batch)

@@ -3,7 +3,7 @@
 import glob
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +25,8 @@ def connect(task: str, **config: Any) -> Iterator["DuckDBPyConnection"]:
         config.update(autoinstall_known_extensions=False, temp_directory=spill, enable_external_file_cache=False)
         try:
             with duckdb.connect(config=config) as db:
-                db.execute("SET enable_progress_bar = false")
+                with suppress(duckdb.InvalidInputException):  # in Jupyter with no ipywidgets, where it is off anyway
+                    db.execute("SET enable_progress_bar = false")
                 yield db
         except (duckdb.IOException, duckdb.InvalidInputException, duckdb.OutOfMemoryException) as error:
             raise UserError(f"Cannot {task}: {printable(str(error), 400).rstrip('.')}.") from None

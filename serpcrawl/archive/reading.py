@@ -1,7 +1,8 @@
 """Reads a partition's results, failures and replies back, as they were stored."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import orjson
@@ -13,14 +14,14 @@ from serpcrawl.archive.records import HIT_FIELDS, result_of
 _HIT = ", ".join(duck.utc_text(name) if name == "published_at" else name for name in HIT_FIELDS)
 
 
-def results(partition: Partition) -> Iterator[tuple[int, dict[str, Any]]]:
+def results(partition: Partition, only: Collection[int] | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each with its search's key, oldest first. A part's hits are in the order of its pages, so no join is needed."""
     parts = zip(partition.files("pages", checked=True), partition.files("hits", checked=True), strict=True)
     with duck.connect(f"read {partition.root}", threads=1) as db:
         for pages_file, hits_file in parts:
-            hits = duck.rows(db, f"SELECT {_HIT} FROM {duck.parquet([hits_file])}")
-            pages = f"SELECT search_key, result, hit_count FROM {duck.parquet([pages_file])}"
-            for key, stored, hit_count in duck.rows(db, f"{pages} WHERE error IS NULL AND NOT repeated"):
+            hits = duck.rows(db, _select(_HIT, hits_file, only))
+            pages = _select("search_key, result, hit_count", pages_file, only, "error IS NULL AND NOT repeated")
+            for key, stored, hit_count in duck.rows(db, pages):
                 yield key, result_of(stored, list(itertools.islice(hits, hit_count)))
 
 
@@ -38,11 +39,11 @@ def failures(partition: Partition) -> Iterator[tuple[int, dict[str, Any]]]:
             yield key, orjson.loads(stored)
 
 
-def replies(partition: Partition) -> Iterator[tuple[int, dict[str, Any]]]:
+def replies(partition: Partition, only: Collection[int] | None = None) -> Iterator[tuple[int, dict[str, Any]]]:
     names = ("job_id", "keyword", "page", "reply")
     with duck.connect(f"read {partition.root}", threads=1) as db:
         for path in partition.files("replies", checked=True):
-            for key, *values in duck.rows(db, f"SELECT search_key, {', '.join(names)} FROM {duck.parquet([path])}"):
+            for key, *values in duck.rows(db, _select(f"search_key, {', '.join(names)}", path, only)):
                 yield key, dict(zip(names, values, strict=True))
 
 
@@ -53,3 +54,12 @@ def searches(partition: Partition) -> Iterator[tuple[int, dict[str, Any]]]:
             query = f"SELECT search_key, result FROM {duck.parquet(paths)} WHERE page = 1 AND error IS NULL"
             yield from ((key, orjson.loads(stored)) for key, stored in duck.rows(db, query))
     yield from ((key, failure) for key, failure in failures(partition) if failure["page"] == 1)
+
+
+def _select(columns: str, path: Path, only: Collection[int] | None, where: str = "true") -> str:
+    """In the file's order. `only` holds the keys of the searches that are wanted."""
+    query = f"SELECT {columns} FROM {duck.parquet([path])} WHERE {where}"
+    if only is None:
+        return query
+    keys = f"SELECT TRY_CAST(unnest(string_split('{','.join(map(str, only))}', ',')) AS BIGINT)"
+    return f"{query} AND search_key IN ({keys}) ORDER BY file_row_number"

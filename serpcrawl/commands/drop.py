@@ -8,31 +8,35 @@ from scrapy.exceptions import UsageError
 from serpcrawl.archive.folder import DAY
 from serpcrawl.archive.partition import BATCH, SNAPSHOT, Partition
 from serpcrawl.console.command import BatchCommand
-from serpcrawl.console.reporting import snapshot_name
 from serpcrawl.errors import UserError
-from serpcrawl.policy.values import parse_number
+from serpcrawl.policy.values import check_batch_name, parse_number, snapshot_name
 from serpcrawl.store import disk
+from serpcrawl.watching.memory import forget, memory_path
 from serpcrawl.wording import count
+from serpcrawl.workflows.watch import batch_of_watch
 
 logger = logging.getLogger(__name__)
 
 
 class Command(BatchCommand):
     def syntax(self) -> str:
-        return "[--batch B [--archived] | --snapshot NAME | --older-than DAYS] [--yes]"
+        return "[--batch B [--archived] | --snapshot NAME | --older-than DAYS | --watch NAME] [--yes]"
 
     def short_desc(self) -> str:
-        return "Delete a batch with its queue and results, or snapshots"
+        return "Delete a batch with its queue and results, snapshots or a watch"
 
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         choice = parser.add_mutually_exclusive_group().add_argument
         choice("--snapshot", metavar="NAME", help="delete this snapshot from the archive")
         choice("--older-than", type=_days, metavar="DAYS", help="delete the snapshots that began before then")
+        choice("--watch", metavar="NAME", help="delete what a watch remembers")
         choice("--archived", action="store_true", help="delete the batch's results in the archive too")
         parser.add_argument("--yes", action="store_true", help="do not ask first")
 
     def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.watch is not None:
+            return self._drop_watch(check_batch_name(opts.watch, "watch"), opts)
         if opts.snapshot is None and opts.older_than is None:
             return self._drop_batch(opts)
         if opts.batch is not None:
@@ -69,6 +73,15 @@ class Command(BatchCommand):
         if kept:
             logger.info("Kept %s, which another batch uses too.", ", ".join(kept))
         disk.give_space_back(batch.client)
+
+    def _drop_watch(self, name: str, opts: argparse.Namespace) -> None:
+        archive = self.context.config.archive
+        if not memory_path(archive, name).exists():
+            raise UserError(f"There is no watch {name} in the archive {archive}.")
+        _confirm(opts, f"watch {name}, with the hits that it has seen and any that it has yet to deliver")
+        forget(archive, name)
+        self.context.batch(batch_of_watch(name)).drop()
+        logger.info("Deleted watch %s.", name)
 
     def _drop_from_archive(self, partitions: list[Partition]) -> None:
         for partition in partitions:

@@ -5,13 +5,13 @@ from scrapy.exceptions import UsageError
 
 from serpcrawl.archive.partition import BATCH, Partition
 from serpcrawl.console.command import BatchCommand
-from serpcrawl.console.reporting import snapshot_name
 from serpcrawl.errors import UserError
 from serpcrawl.exports.drain import drain
 from serpcrawl.exports.export import Export, Selection
 from serpcrawl.exports.output import Output
 from serpcrawl.exports.snapshot import SnapshotExport
 from serpcrawl.keywords.push import identity_of
+from serpcrawl.policy.values import snapshot_name
 from serpcrawl.store.queue.batch import Batch
 from serpcrawl.wording import count
 from serpcrawl.workflows.context import SERP
@@ -74,5 +74,7 @@ class Command(BatchCommand):
 
     def _undriven(self, batch: Batch) -> Batch:
         if batch.is_driven:
-            raise UserError(f"The results of batch {batch.name} go to a snapshot. Use `export --snapshot NAME`.")
+            raise UserError(
+                f"The results of batch {batch.name} go to a snapshot or a watch. Try `export --snapshot NAME`."
+            )
         return batch

@@ -2,8 +2,9 @@ import argparse
 
 from scrapy.exceptions import UsageError
 
-from serpcrawl.console.reporting import ReportingCommand, snapshot_name
+from serpcrawl.console.reporting import ReportingCommand
 from serpcrawl.exports.output import Output
+from serpcrawl.policy.values import snapshot_name
 from serpcrawl.workflows import demo_history
 from serpcrawl.workflows.ranks import SEARCH_OPTIONS, Question, open_report, write_report
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from scrapy.exceptions import UsageError
 
-from serpcrawl.console.reporting import ReportingCommand, snapshot_name
+from serpcrawl.console.reporting import ReportingCommand
 from serpcrawl.exports.output import Output
 from serpcrawl.keywords.listing import KeywordList
-from serpcrawl.policy.values import check_batch_name
+from serpcrawl.policy.values import check_batch_name, snapshot_name
 from serpcrawl.ranking.tracks import Track
 from serpcrawl.wording import count, duration
 from serpcrawl.worker.lifecycle import DONE, STOPPED

@@ -3,7 +3,6 @@
 import argparse
 
 from serpcrawl.console.pushing import PushingCommand
-from serpcrawl.policy.values import check_batch_name
 from serpcrawl.workflows.demo_history import demo_archive
 
 
@@ -22,7 +21,3 @@ class ReportingCommand(PushingCommand):
     def use_demo_archive(self) -> None:
         self.settings.set("SERPCRAWL_ARCHIVE", str(demo_archive(self.context.config)), "cmdline")
         del self.context
-
-
-def snapshot_name(given: str | None) -> str | None:
-    return None if given is None else check_batch_name(given, "snapshot")

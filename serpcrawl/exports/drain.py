@@ -11,6 +11,7 @@ from typing import IO
 import orjson
 
 from serpcrawl.errors import UserError
+from serpcrawl.exports.appending import append, next_offset, unwritten
 from serpcrawl.exports.output import as_line
 from serpcrawl.store.local import lock
 from serpcrawl.store.queue.batch import Batch
@@ -32,20 +33,14 @@ def drain(batch: Batch, path: Path) -> int:
 
 
 def _append(batch: Batch, file: IO[bytes], path: Path, drained: int, items: list[bytes]) -> int:
-    if file.seek(0, os.SEEK_END):
-        file.seek(-1, os.SEEK_END)
-        if file.read(1) != b"\n":
-            file.write(b"\n")
-    note = {"path": os.fsencode(path).hex(), "offset": file.seek(0, os.SEEK_END), "count": len(items)}
+    note = {"path": os.fsencode(path).hex(), "offset": next_offset(file), "count": len(items)}
     if not batch.run("drain", {"drained": drained, "intent": orjson.dumps(note).decode()}, items[:1]):
         raise UserError(f"Something else is taking results from batch {batch.name}. Run one drain at a time.")
     return _commit(batch, file, b"".join(map(as_line, items)), drained, items)
 
 
 def _commit(batch: Batch, file: IO[bytes], data: bytes, drained: int, items: list[bytes]) -> int:
-    file.write(data)
-    file.flush()
-    os.fsync(file.fileno())
+    append(file, data)
     batch.run("drain", {"drained": drained, "written": len(items)}, items[:1])
     return len(items)
 
@@ -60,10 +55,8 @@ def _finish_interrupted(batch: Batch) -> int:
     with path.open("a+b") as file:
         lock(file)
         drained, items = batch.oldest_items(note["count"])
-        data = b"".join(map(as_line, items))
-        file.seek(note["offset"])
-        present = file.read(len(data))
+        rest = unwritten(file, note["offset"], b"".join(map(as_line, items)))
         # If the file has changed since, the page is written again: a repeat is better than a loss.
-        if batch.field("drain_intent") != stored or not present or not data.startswith(present):
+        if batch.field("drain_intent") != stored or rest is None:
             return 0
-        return _commit(batch, file, data[len(present) :], drained, items)
+        return _commit(batch, file, rest, drained, items)

@@ -18,26 +18,44 @@ from serpcrawl.worker.node import Node
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE = 3.0
+PATIENCE = 3.0
 
 
-def _load_targets(urls: Any) -> list[Any]:
-    import apprise  # slow to import, and most runs send no alert
+class Targets:
+    def __init__(self, urls: Any) -> None:
+        import apprise  # slow to import, and most runs send no alert
 
-    # Its log would show the URLs, which hold tokens.
-    logging.getLogger("apprise").disabled = True
-    logging.getLogger("urllib3.connectionpool").disabled = True
-    # In async mode, or with a time limit, it sends from a thread pool, for which the process would wait at exit.
-    targets = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
-    if not targets.add(urls) or not len(targets):
-        raise UserError("SERPCRAWL_ALERT_URL is not valid: give Apprise URLs such as json://host/path or slack://…")
-    return [apprise.Apprise(target) for target in targets]
+        # Its log would show the URLs, which hold tokens.
+        logging.getLogger("apprise").disabled = True
+        logging.getLogger("urllib3.connectionpool").disabled = True
+        # In async mode, or with a time limit, it sends from a thread pool, for which the process would wait at exit.
+        targets = apprise.Apprise(asset=apprise.AppriseAsset(async_mode=False, service_timeout=0))
+        if not targets.add(urls) or not len(targets):
+            raise UserError("SERPCRAWL_ALERT_URL is not valid: give Apprise URLs such as json://host/path or slack://…")
+        self._targets = [apprise.Apprise(target) for target in targets]
+
+    def send(self, title: str, body: str) -> None:
+        """Blocks for PATIENCE at most."""
+        delivered: list[bool] = []
+
+        def notify(target: Any) -> None:
+            delivered.append(bool(target.notify(title=title, body=body, body_format="text")))
+
+        # Daemons, one for each target, so that one that never answers holds up neither the others nor the exit.
+        senders = [threading.Thread(target=notify, args=[target], daemon=True) for target in self._targets]
+        for sender in senders:
+            sender.start()
+        give_up_at = time.monotonic() + PATIENCE
+        for sender in senders:
+            sender.join(max(0, give_up_at - time.monotonic()))
+        if sum(delivered) < len(senders):
+            logger.warning("An alert was not confirmed within %g s. Check SERPCRAWL_ALERT_URL.", PATIENCE)
 
 
 class Alerts:
     def __init__(self, crawler: Crawler, node: Node) -> None:
         self._node = node
-        self._targets = _load_targets(node.config.alert_urls)
+        self._targets = Targets(node.config.alert_urls)
         crawler.signals.connect(self._alert, signal=signals.spider_closed)
 
     @classmethod
@@ -57,17 +75,4 @@ class Alerts:
         body = f"Stopped on {socket.gethostname()}: {result.message}."
         if status := result.status:
             body += f" {status.done} done, {status.failed} failed, {status.left} left, {status.credits} credits."
-        delivered: list[bool] = []
-
-        def send(target: Any) -> None:
-            delivered.append(bool(target.notify(title=title, body=body, body_format="text")))
-
-        # Daemons, one for each target, so that one that never answers holds up neither the others nor the exit.
-        senders = [threading.Thread(target=send, args=[target], daemon=True) for target in self._targets]
-        for sender in senders:
-            sender.start()
-        give_up_at = time.monotonic() + _PATIENCE
-        while any(sender.is_alive() for sender in senders) and time.monotonic() < give_up_at:
-            await asyncio.sleep(0.02)
-        if sum(delivered) < len(senders):
-            logger.warning("An alert was not confirmed within %g s. Check SERPCRAWL_ALERT_URL.", _PATIENCE)
+        await asyncio.to_thread(self._targets.send, title, body)

@@ -18,7 +18,6 @@ logger = logging.getLogger(__name__)
 class Breaker:
     def __init__(self, crawler: Crawler) -> None:
         self._node = node_of(crawler)
-        self._open: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
         self._node.claim_listeners.append(self._follow)
         crawler.signals.connect(self._start_clock, signal=signals.spider_opened)
@@ -45,7 +44,8 @@ class Breaker:
     def _follow(self, claim: Claim) -> None:
         if claim.open is None:
             return
-        for host in claim.open.keys() - self._open:
+        was_open, self._node.open_breakers = self._node.open_breakers.keys(), claim.open
+        for host in claim.open.keys() - was_open:
             self._node.count_stat("serpcrawl/breaker/pauses", 1)
             if host:
                 logger.warning("%s is failing (%s). It gets only probes; other hosts go on.", host, claim.open[host])
@@ -55,6 +55,5 @@ class Breaker:
                     "The service is failing (%s). Pausing, and probing it for up to %s.", claim.open[""], grace
                 )
         # A full list may just have left some out.
-        for host in self._open - claim.open.keys() if len(claim.open) < BREAKERS_SHOWN else ():
+        for host in was_open - claim.open.keys() if len(claim.open) < BREAKERS_SHOWN else ():
             logger.info("%s is back. Resuming.", host or "The service")
-        self._open = set(claim.open)

@@ -47,6 +47,8 @@ class Progress:
     def _start(self) -> None:
         node, limits = self._node, self._node.config.limits
         assert node.batch
+        if not node.source.wants_progress:
+            return
         scope = self._account.name if self._account else "each host"
         own = len(limits.hosts.keys() | limits.slots.keys())
         others = f" ({own:,} with their own settings)" if own and not self._account else ""

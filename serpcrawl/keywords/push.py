@@ -36,6 +36,8 @@ class _Abandoned(Exception):
 
 
 class Push:
+    is_endless = False
+
     def __init__(
         self, paths: Sequence[str], options: KeywordOptions, *, pages: int = 1, again: bool = False, move: bool = True
     ) -> None:
@@ -116,6 +118,9 @@ class Push:
         resumes = self.again and (self.can_reread or all_queued)
         command = "the same command without --again" if resumes else "the same command again"
         return command, "" if all_queued else " The rest of the keyword file is not queued yet."
+
+    def why_quiet(self) -> str | None:
+        return "this node's input (its keyword file) has not ended, and gives no work"
 
     @property
     def rows_differ(self) -> bool:

@@ -27,6 +27,10 @@ def check_batch_name(name: str, kind: str = "batch") -> str:
     return name
 
 
+def snapshot_name(given: object) -> str | None:
+    return None if given is None else check_batch_name(str(given), "snapshot")
+
+
 def fits_batch_name(char: str) -> bool:
     # Marks are the vowels of scripts such as Devanagari and Thai.
     return char in "._-" or unicodedata.category(char)[0] in "LMN"

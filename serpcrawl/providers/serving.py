@@ -70,3 +70,8 @@ def _taken(provider: Provider, search: Search, calls: list[Call]) -> str | None:
             return f"the param {name} has two values"
         seen.add(name)
     return None
+
+
+def with_defaults(provider: Provider, search: Search) -> Search:
+    """As a result shows it: in the user's spelling."""
+    return search._replace(hl=search.hl or provider.default_hl, gl=search.gl or provider.default_gl)

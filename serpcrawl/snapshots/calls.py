@@ -11,6 +11,7 @@ import logging
 import time
 from contextlib import ExitStack, suppress
 from datetime import date
+from functools import partial
 from pathlib import Path
 
 import redis
@@ -22,7 +23,7 @@ from serpcrawl.config import Config
 from serpcrawl.errors import UserError
 from serpcrawl.providers import Provider
 from serpcrawl.providers.identity import recipe_of
-from serpcrawl.snapshots.intake import Intake
+from serpcrawl.snapshots.intake import Intake, append_to_snapshot
 from serpcrawl.spiders.provenance import address_of
 from serpcrawl.store.queue.batch import MADE_UP, REAL, Batch
 from serpcrawl.store.queue.driven import DrivenBatch
@@ -166,7 +167,7 @@ class Call(ExitStack):
             queue.release(queue.held_claims())
             return not in_flight
         with snapshot.locked():
-            intake = Intake(queue, snapshot)
+            intake = Intake(queue, partial(append_to_snapshot, snapshot, batch))
             intake.take_failures()
             in_flight = queue.withdraw()
             intake.take_pages(final=not in_flight)

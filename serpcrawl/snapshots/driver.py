@@ -1,30 +1,30 @@
-"""Feeds a batch with the pages that a plan lacks, and moves its results into the snapshot.
+"""Feeds a batch with the pages that a plan lacks, and moves its results to their destination.
 
-Each turn holds the snapshot's lock. A claim is given up only after its page is in the journal, and taken only after the
-journal has been read to its end. So no page is bought twice, however many callers want it.
+For a snapshot, each turn holds its lock. A claim is given up only after its page is in the journal, and taken
+only after the journal has been read to its end. So no page is bought twice, however many callers want it.
 """
 
 import itertools
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
+from typing import Protocol
 
 import redis
 
-from serpcrawl.archive.partition import FULL_JOURNAL
+from serpcrawl.archive.records import Entry
 from serpcrawl.config import Config
 from serpcrawl.keywords.report import Report
-from serpcrawl.snapshots.calls import Call
-from serpcrawl.snapshots.follower import Follower
 from serpcrawl.snapshots.intake import Intake, claim_of
 from serpcrawl.snapshots.plan import Need, Plan
 from serpcrawl.spiders.service import limit_of
 from serpcrawl.store.queue.announcing import Announcement
 from serpcrawl.store.queue.batch import Batch
-from serpcrawl.store.queue.driven import PageJob
+from serpcrawl.store.queue.driven import DrivenBatch, PageJob
 from serpcrawl.store.queue.jobs import PUSHED
+from serpcrawl.wording import count
 
 _TURN, _RETRY_HELD = 0.15, 0.5
 # Only this many seconds of work are claimed, so that another caller never waits behind a long queue.
@@ -34,15 +34,29 @@ _FAILURE_STANDS = 30  # seconds after which the breaker no longer takes a failur
 _TIMES_LOST = 3
 
 
-class Driver:
-    rows_differ = False  # all rows have been read before it starts
+class Destination(Protocol):
+    """A snapshot, or a round of a watch."""
 
-    def __init__(self, call: Call, plan: Plan, follower: Follower, report: Report) -> None:
-        self.report = report
-        self.abandoned = threading.Event()
-        self._call, self._plan, self._follower = call, plan, follower
-        self._queue, self._snapshot = call.queue, call.snapshot
-        self._intake = Intake(call.queue, call.snapshot)
+    def turn(self) -> AbstractContextManager[None]: ...
+
+    def append(self, entries: Sequence[Entry]) -> None: ...
+
+    def catch_up(self) -> list[Need]:
+        """Tells the plan of the new pages, and returns the needs that have moved on."""
+
+    def recover(self, holder: str) -> None:
+        """Frees another batch's claims, if its driver has gone."""
+
+
+class Driver:
+    rows_differ = is_endless = False  # all rows have been read before it starts
+
+    def __init__(
+        self, queue: DrivenBatch, plan: Plan, destination: Destination, report: Report, abandoned: threading.Event
+    ) -> None:
+        self.report, self.abandoned = report, abandoned
+        self._queue, self._plan, self._destination = queue, plan, destination
+        self._intake = Intake(queue, destination.append, plan)
         self._unasked = deque(plan.open_needs())
         self._asked: set[Need] = set()
         self._held: dict[Need, str] = {}  # by another batch
@@ -79,26 +93,31 @@ class Driver:
     def resume_advice(self, *, all_queued: bool) -> tuple[str, str]:
         return "the same command again", ""
 
+    def why_quiet(self) -> str | None:
+        return (
+            f"another command is buying the {count(len(self._held), 'page')} that this one lacks"
+            if self._held
+            else None
+        )
+
     def _turn(self, ahead: int) -> None:
         now = time.monotonic()
         if self._held and now >= self._retry_held_at:
             self._retry_held_at = now + _RETRY_HELD
             for holder in set(self._held.values()):
-                self._call.recover(holder)
+                self._destination.recover(holder)
             self._unasked.extendleft(reversed(self._held))
             self._held.clear()
         ready, under_way = self._queue.load()
         idle = not (ready or under_way)
-        with self._snapshot.locked():
+        with self._destination.turn():
             self._intake.take_pages(final=idle)
-            for need in self._follower.catch_up():
+            for need in self._destination.catch_up():
                 self._move_on(need)
             if self._asked and (idle or now >= self._failures_at):
                 self._failures_at = now + _FAILURE_STANDS
                 self._give_up(idle=idle)
             self._ask(ahead - ready)
-            if self._snapshot.journal_size >= FULL_JOURNAL:
-                self._follower.seal()
 
     def _move_on(self, need: Need) -> None:
         """The page that it lacked has come, from this batch or another."""

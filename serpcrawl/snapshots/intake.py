@@ -1,14 +1,16 @@
-"""Moves what a driven batch has bought, or failed to buy, into its snapshot. The caller holds the lock."""
+"""Moves what a driven batch has bought, or failed to buy, out of Redis."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import orjson
 
 from serpcrawl.archive.partition import Partition
-from serpcrawl.archive.records import CURSOR, REPEATED, Entry, entry_of
+from serpcrawl.archive.records import CURSOR, REPEATED, Entry, entry_of, key_of
 from serpcrawl.errors import UserError
 from serpcrawl.exports.records import failure_record
+from serpcrawl.snapshots.plan import Plan
+from serpcrawl.store.queue.batch import Batch
 from serpcrawl.store.queue.driven import DrivenBatch
 from serpcrawl.store.queue.jobs import PUSHED, serial_of
 
@@ -17,9 +19,15 @@ def claim_of(key: int, page: int) -> str:
     return f"{key} {page}"
 
 
+class Unwanted(UserError):
+    """These pages can never be stored, so they are dropped."""
+
+
 class Intake:
-    def __init__(self, queue: DrivenBatch, snapshot: Partition) -> None:
-        self._queue, self._batch, self._snapshot = queue, queue.batch, snapshot
+    def __init__(self, queue: DrivenBatch, append: Callable[[Sequence[Entry]], None], plan: Plan | None = None) -> None:
+        """When `append` returns, its entries are on disk. With no `plan`, each search counts as the batch's deepest."""
+        self._queue, self._batch, self._append = queue, queue.batch, append
+        self._needs = plan.needs if plan else {}
         self._pages = int(self._batch.field("pages") or 1)
 
     def take_pages(self, *, final: bool) -> None:
@@ -30,12 +38,13 @@ class Intake:
             removed, items = batch.oldest_items()
             results = [orjson.loads(item) for item in items]
             believed, read = self._believed(results, final=final)
-            entries = [entry_of({**result, "pages": self._pages}) for result in believed]
-            if entries and (objection := self._objection(entries)):
+            entries = [entry_of(self._with_depth(result)) for result in believed]
+            try:
+                if entries:
+                    self._append(entries)
+            except Unwanted:
                 batch.trim_archived(removed, items)
-                raise UserError(objection)
-            if entries:
-                self._snapshot.append(entries)
+                raise
             self._queue.forget([PUSHED + result["search_id"] for result in results[:read]])
             self._queue.release([claim_of(entry["search_key"], entry["page"]) for entry in entries])
             if read:
@@ -49,12 +58,16 @@ class Intake:
         for job in self._batch.failures():
             if job.job_id not in known and (not older_than or job.failed_at < now - older_than):
                 record = orjson.loads(failure_record(job, is_search=True))
-                record.update(provider=provider, search_id=job.id[1:], pages=self._pages)
-                entries[job.job_id] = entry_of(record, failed=True)
+                record.update(provider=provider, search_id=job.id[1:])
+                entries[job.job_id] = entry_of(self._with_depth(record), failed=True)
         if entries:
-            self._snapshot.append(entries.values())
+            self._append(list(entries.values()))
             self._queue.release([claim_of(entry["search_key"], entry["page"]) for entry in entries.values()])
         return entries
+
+    def _with_depth(self, record: dict[str, Any]) -> dict[str, Any]:
+        need = self._needs.get(key_of(record))
+        return {**record, "pages": need.pages if need else self._pages}
 
     def _believed(self, results: Sequence[dict[str, Any]], *, final: bool) -> tuple[list[dict[str, Any]], int]:
         """Also returns how many it has dealt with.
@@ -77,12 +90,14 @@ class Intake:
             believed.append(result)
         return believed, len(results)
 
-    def _objection(self, entries: Sequence[Entry]) -> str | None:
-        manifest = self._snapshot.manifest
-        if manifest.made_up is None:
-            manifest.made_up = entries[0]["made_up"]
-            manifest.address = (self._batch.field("address") or b"").decode() if manifest.made_up else None
-            self._snapshot.save()
-        if all(entry["made_up"] == manifest.made_up for entry in entries):
-            return None
-        return f"snapshot {manifest.name} cannot hold both real results and the mock's. Give another --snapshot"
+
+def append_to_snapshot(snapshot: Partition, batch: Batch, entries: Sequence[Entry]) -> None:
+    """Under the snapshot's lock."""
+    manifest, kinds = snapshot.manifest, {entry["made_up"] for entry in entries if entry["error"] is None}
+    if manifest.made_up is None and kinds:
+        manifest.made_up = min(kinds)
+        manifest.address = (batch.field("address") or b"").decode() if manifest.made_up else None
+        snapshot.save()
+    if kinds - {manifest.made_up}:
+        raise Unwanted(f"snapshot {manifest.name} cannot hold real results and the mock's. Give another --snapshot")
+    snapshot.append(entries)

@@ -21,6 +21,7 @@ class Need:
     payload: bytes
     priority: float
     volume: int
+    pages: int
     sought: tuple[Site, ...] | None  # the sites that are not found yet; None if every page is wanted
     page: int = 0
     cursor: str | None = None  # empty once the list has ended
@@ -33,23 +34,27 @@ class Plan:
         self.pages = pages
         self.sites = tuple(sites)
         self.needs: dict[int, Need] = {}
+        self.settled = 0
         self._identity = Identity(recipe_of(provider), provider)
 
     def identify(self, search: Search) -> tuple[int, str]:
         search_id = self._identity.of(search)
         return search_key(self.provider.name, search_id), search_id
 
-    def add(self, search: Search, priority: float | None = None, volume: int = 0) -> int:
-        """Returns the search's key. A repeated one can only move forward."""
-        key, search_id = self.identify(search)
+    def add(self, search: Search, priority: float | None = None, volume: int = 0, pages: int = 0) -> int:
+        """Returns the search's key. A repeated one can only move forward, or go deeper."""
+        (key, search_id), pages = self.identify(search), pages or self.pages
         if need := self.needs.get(key):
             need.priority, need.volume = max(need.priority, priority or 0), max(need.volume, volume)
+            need.pages = max(need.pages, pages)
         else:
-            self.needs[key] = Need(key, search_id, search.to_payload(), priority or 0, volume, self.sites or None)
+            self.needs[key] = Need(
+                key, search_id, search.to_payload(), priority or 0, volume, pages, self.sites or None
+            )
         return key
 
     def is_open(self, need: Need) -> bool:
-        return need.page < self.pages and need.cursor != "" and need.sought != ()
+        return need.page < need.pages and need.cursor != "" and need.sought != ()
 
     def open_needs(self) -> list[Need]:
         """By priority, then volume, then the file's order."""
@@ -64,13 +69,14 @@ class Plan:
         for link in links if need.sought else ():
             if need.sought and any(site.owns(*link) for site in need.sought):
                 need.sought = tuple(site for site in need.sought if not site.owns(*link))
-        if not self.is_open(need) and cursor:
-            need.cursor = None  # it is of no more use, and the longest part of a need
+        if not self.is_open(need):
+            self.settled += 1
+            need.cursor = None if cursor else ""  # it is of no more use, and the longest part of a need
         return need
 
     def pages_left(self, need: Need) -> int:
         """At most."""
-        return max(0, min(self.pages, self.provider.last_page or self.pages) - need.page)
+        return max(0, min(need.pages, self.provider.last_page or need.pages) - need.page)
 
     @property
     def pages_seen(self) -> int:

@@ -17,10 +17,12 @@ _HEAD_START = 5.0  # the file's most important keyword may be its last
 
 
 class Producer(Protocol):
-    """A push of keyword files, or a snapshot's driver."""
+    """A push of keyword files, a driver, or the rounds of a watch."""
 
     report: Report
     abandoned: threading.Event
+    is_endless: bool
+    """It reports for itself, so the node shows no progress and no summary."""
 
     @property
     def rows_differ(self) -> bool: ...
@@ -30,6 +32,9 @@ class Producer(Protocol):
     def abandon(self) -> None: ...
 
     def resume_advice(self, *, all_queued: bool) -> tuple[str, str]: ...
+
+    def why_quiet(self) -> str | None:
+        """Why it gives no work for now, if that is worth saying."""
 
 
 class Feeder:

@@ -46,10 +46,6 @@ class Service:
         if not config.proxy and (proxy := _system_proxy(base_url)):
             self._meta["proxy"] = proxy
 
-    def with_defaults(self, search: Search) -> Search:
-        """As a result shows it: in the user's spelling."""
-        return search._replace(hl=search.hl or self.provider.default_hl, gl=search.gl or self.provider.default_gl)
-
     def price(self, search: Search) -> int:
         return self._prices.of(search.type)
 

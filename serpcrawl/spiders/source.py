@@ -17,7 +17,7 @@ from serpcrawl.policy.verdict import Kind, Verdict
 from serpcrawl.providers import Reply
 from serpcrawl.providers.identity import Identity, recipe_of
 from serpcrawl.providers.search import InvalidSearch, Search
-from serpcrawl.providers.serving import why_unservable
+from serpcrawl.providers.serving import why_unservable, with_defaults
 from serpcrawl.spiders.cursor import Cursor
 from serpcrawl.spiders.feeder import Feeder, Producer
 from serpcrawl.spiders.provenance import Provenance
@@ -50,7 +50,8 @@ class SearchSource(JobSource):
         """`push` is queued while the node crawls. `call_budget` ends the crawl after that many calls."""
         self.account = service.account
         self.identity_recipe = recipe_of(service.provider)
-        self.wants_summary = call_budget is None
+        self.wants_progress = not (push and push.is_endless)
+        self.wants_summary = self.wants_progress and call_budget is None
         self._service = service
         self._callback, self._errback = callback, errback
         self._push = push
@@ -83,6 +84,9 @@ class SearchSource(JobSource):
 
     def unservable_rows(self) -> int:
         return self._push.report.unservable if self._push else 0
+
+    def why_quiet(self) -> str | None:
+        return self._push.why_quiet() if self._push else None
 
     def limit_claim(self, wanted: int) -> int:
         if self._feeder and self._feeder.claims_paused:
@@ -171,7 +175,9 @@ class SearchSource(JobSource):
         service, cursor = self._service, Cursor.parse(job.cursor)
         sent = service.provider.canonical(entry.search)
         request = service.request(sent, job.step, cursor.token)
-        request.meta.update(search=service.with_defaults(entry.search), sent=sent, entry=entry, job=job, cursor=cursor)
+        request.meta.update(
+            search=with_defaults(service.provider, entry.search), sent=sent, entry=entry, job=job, cursor=cursor
+        )
         request.meta[PRICE] = service.price(sent)
         request.callback, request.errback = self._callback, self._errback
         return request

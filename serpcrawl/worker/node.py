@@ -5,7 +5,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -69,6 +69,7 @@ class Node:
         self.pipelines = PipelineGuard(config, self.lifecycle)
         self.outbox = Outbox()
         self.last_claim = Claim()
+        self.open_breakers: Mapping[str, str] = {}  # each scope's last error
         self.claim_listeners: list[Callable[[Claim], None]] = []
 
     @property

@@ -31,7 +31,7 @@ class JobSource(ABC):
     """None if each host is a scope."""
     identity_recipe: str | None = None
     """How a batch that this node creates compares its jobs."""
-    wants_summary = True
+    wants_progress = wants_summary = True
     is_driven = False
     """A driver feeds the batch, and takes its failed jobs out of Redis."""
     unqueued_work = False
@@ -63,6 +63,10 @@ class JobSource(ABC):
     def unservable_rows(self) -> int:
         """Those of this node's input, which no retry can help."""
         return 0
+
+    def why_quiet(self) -> str | None:
+        """While it has `unqueued_work`, and queues none."""
+        return "this node's input (its start()) has not ended, and gives no work"
 
     def limit_claim(self, wanted: int) -> int:
         return wanted

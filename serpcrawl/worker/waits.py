@@ -36,7 +36,7 @@ async def report_waits(node: Node) -> None:
         if not holdup and node.batch:
             with suppress(Unavailable):
                 holdup = batch_holdup(await node.batch_status(), node.config.lease)
-        if holdup and now - last_said.get(holdup.subject, -_LONGEST_REPEAT) >= repeat:
+        if holdup and holdup.text and now - last_said.get(holdup.subject, -_LONGEST_REPEAT) >= repeat:
             logger.info("Waiting: %s.", holdup.text)
             if holdup.subject in last_said:
                 repeat = min(2 * repeat, _LONGEST_REPEAT)
@@ -66,7 +66,7 @@ def _local_holdup(node: Node) -> Holdup | None:
     if downloading := len(node.engine.downloading):
         return Holdup("middleware", f"{count(downloading, 'request')} still in a downloader middleware")
     if node.source.unqueued_work and not node.last_claim.waiting:
-        return Holdup("input", "this node's input (its start() or its keyword file) has not ended, and gives no work")
+        return Holdup("input", node.source.why_quiet() or "")
     if node.last_claim.idle and len(node.leases):
         return Holdup("memory", "requests that live only on this node wait for a retry")
     return Holdup("idle", "the batch has no work, until more is pushed") if node.last_claim.idle else None

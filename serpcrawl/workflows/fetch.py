@@ -1,6 +1,7 @@
 """Brings a snapshot up to a plan: what `track` and `collect` share."""
 
 import logging
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from serpcrawl.archive.partition import Partition
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.report import Report
 from serpcrawl.snapshots.calls import Call, snapshot_for, was_rehearsal
+from serpcrawl.snapshots.destination import SnapshotDestination
 from serpcrawl.snapshots.driver import Driver
 from serpcrawl.snapshots.follower import Follower
 from serpcrawl.snapshots.plan import Plan
@@ -36,9 +38,13 @@ def look_up(context: Context, plan: Plan, name: str, given_snapshot: str | None)
     snapshot_name, snapshot = snapshot_for(context.archive, name, given_snapshot)
     if not snapshot or was_rehearsal(snapshot, plan.provider, context.config):
         return snapshot_name, None
+    catch_up(snapshot, plan)
+    return snapshot_name, snapshot
+
+
+def catch_up(snapshot: Partition, plan: Plan) -> None:
     with snapshot.locked():
         Follower(snapshot, plan).catch_up()
-    return snapshot_name, snapshot
 
 
 def fetch(
@@ -55,7 +61,13 @@ def fetch(
     if not snapshot_for(context.archive, name, snapshot)[1]:
         Service(context.config)  # a missing key must not leave an empty snapshot
     with Call(context.client, context.archive, name) as call:
-        call.begin(plan.provider, context.config, plan.pages, snapshot, own_batch=own_batch)
+        call.begin(
+            plan.provider,
+            context.config,
+            max(need.pages for need in plan.needs.values()),
+            snapshot,
+            own_batch=own_batch,
+        )
         batch, follower = call.queue.batch, Follower(call.snapshot, plan)
         with call.snapshot.locked():
             follower.catch_up()
@@ -64,7 +76,8 @@ def fetch(
         on_begin(call)
         before, code, driver, result = batch.status(), DONE, None, None
         if has_work:
-            driver, launcher = Driver(call, plan, follower, report), Launcher(context.settings)
+            driver = Driver(call.queue, plan, SnapshotDestination(call, follower), report, threading.Event())
+            launcher = Launcher(context.settings)
             launcher.add(SERP, {"batch": batch.name, "keywords": driver})
             try:
                 code = launcher.run()

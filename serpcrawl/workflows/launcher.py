@@ -22,12 +22,29 @@ from serpcrawl.workflows.hangup import on_hangup
 logger = logging.getLogger(__name__)
 
 
+class _Process(AsyncCrawlerProcess):
+    was_stopped = False
+
+    async def stop(self) -> None:
+        self.was_stopped = True
+        await super().stop()
+
+
 class Launcher:
     def __init__(self, settings: Settings) -> None:
-        self._process = AsyncCrawlerProcess(settings)
+        self._process = _Process(settings)
         # Scrapy sets its own logger to DEBUG, and would build two log records for each call.
         logging.getLogger("scrapy").setLevel(logging.root.level)
         self._latest: tuple[Crawler, asyncio.Task[None]] | None = None
+        self._checks: list[Callable[[Node], None]] = [_check_folder]
+
+    @property
+    def was_stopped(self) -> bool:
+        """By a signal, even if the crawl was ending for another cause."""
+        return self._process.was_stopped
+
+    def each_second(self, check: Callable[[Node], None]) -> None:
+        self._checks.append(check)
 
     @property
     def node(self) -> Node | None:
@@ -54,7 +71,7 @@ class Launcher:
         assert self._latest
         # A collection that walks all that start-up has made would stall the loop, and with it the pacing.
         gc.freeze()
-        self._latest[1].get_loop().call_soon(self._watch_folder)
+        self._latest[1].get_loop().call_soon(self._check)
         with on_hangup(self._stop):
             self._process.start()
         for stop_signal in (signal.SIGINT, signal.SIGTERM):
@@ -70,18 +87,23 @@ class Launcher:
             raise UserError(f"The crawl could not start: {error!r}")
         return _exit_code(node) if node and node.batch else 0
 
-    def _watch_folder(self) -> None:
-        """The local server goes on without its folder, and what is bought from then on would not be kept."""
-        if (node := self.node) and (server := node.redis.address.local) and (lost := server.lost):
-            node.lifecycle.stop("data_lost", lost, fault=True)
-        else:
-            asyncio.get_running_loop().call_later(1, self._watch_folder)
+    def _check(self) -> None:
+        asyncio.get_running_loop().call_later(1, self._check)
+        if node := self.node:
+            for check in self._checks:
+                check(node)
 
     def _stop(self) -> None:
         """As Scrapy does at a first SIGTERM. Its handler would stop by force if a signal had come before."""
         assert self._latest
         if not (loop := self._latest[1].get_loop()).is_closed():
             asyncio.run_coroutine_threadsafe(self._process.stop(), loop)
+
+
+def _check_folder(node: Node) -> None:
+    """The local server goes on without its folder, and what is bought from then on would not be kept."""
+    if (server := node.redis.address.local) and (lost := server.lost):
+        node.lifecycle.stop("data_lost", lost, fault=True)
 
 
 def _exit_code(node: Node) -> int:

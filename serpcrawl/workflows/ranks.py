@@ -2,7 +2,7 @@
 
 import logging
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,8 +16,10 @@ from serpcrawl.errors import UserError
 from serpcrawl.exports.output import Output
 from serpcrawl.keywords.listing import KeywordList
 from serpcrawl.keywords.options import KeywordOptions
+from serpcrawl.keywords.reader import Row
 from serpcrawl.providers import Provider, built_in_provider, load_provider
 from serpcrawl.providers.search import FURTHER_PARTS
+from serpcrawl.providers.serving import with_defaults
 from serpcrawl.ranking.report import BANDS, Report
 from serpcrawl.ranking.sites import Site
 from serpcrawl.ranking.tables import table_of
@@ -47,6 +49,7 @@ class Question:
     snapshot: str | None = None
     against: str | None = None
     history: bool = False
+    rows: Callable[[KeywordOptions], Iterable[Row]] | None = None  # in place of files
 
 
 @contextmanager
@@ -68,10 +71,14 @@ def open_report(context: Context, question: Question) -> Iterator[Report]:
 
     with tempfile.TemporaryDirectory() as scratch:
         rows = Path(scratch, "rows.jsonl.gz")
-        if question.paths:
-            keywords = KeywordList(question.paths, _with_tracked(question.options, track))
-            read_keywords(keywords, Plan(_provider(context, track), 1), rows)
-            track.columns = keywords.kept_names
+        if question.paths or question.rows:
+            options, plan = _with_tracked(question.options, track), Plan(_provider(context, track), 1)
+            listed = (
+                question.rows(options) if question.rows else KeywordList(question.paths, options).rows(plan.provider)
+            )
+            track.columns = write_rows(listed, plan, rows)
+        elif given := [name for name in SEARCH_OPTIONS if getattr(question.options, name)]:
+            raise UserError(f"The option {given[0]} applies to the keywords that you give, and none is given.")
         elif newest:
             rows = newest.rows_in(its_snapshot)
         else:
@@ -80,21 +87,19 @@ def open_report(context: Context, question: Question) -> Iterator[Report]:
         yield Report(track, rows, snapshot, snapshots, against, question.history)
 
 
-def read_keywords(keywords: KeywordList, plan: Plan, path: Path, *, add: bool = False) -> None:
-    """Writes the rows for a report, and with `add` puts their searches in the plan."""
-    provider, rows = plan.provider, 0
+def write_rows(rows: Iterable[Row], plan: Plan, path: Path, *, add: bool = False) -> list[str]:
+    """Writes the rows for a report, and with `add` puts their searches in the plan. Returns the user's own columns."""
+    columns: dict[str, None] | None = None
     with row_writer(path) as write:
-        for search, priority, volume, cells in keywords.rows(provider):
+        for search, priority, volume, cells in rows:
             key = plan.add(search, priority, volume) if add else plan.identify(search)[0]
-            asked = {
-                **search.describe(),
-                "hl": search.hl or provider.default_hl,
-                "gl": search.gl or provider.default_gl,
-            }
-            write(key, {**asked, "provider": provider.name, "input": cells or {}})
-            rows += 1
-    if not rows:
-        raise UserError("There is no keyword to report on: the file has none that can be read.")
+            asked = with_defaults(plan.provider, search).describe()
+            write(key, {**asked, "provider": plan.provider.name, "input": cells or {}})
+            if columns is None or not columns.keys() >= (cells or {}).keys():
+                columns = {**(columns or {}), **dict.fromkeys(cells or ())}
+    if columns is None:
+        raise UserError("There is no keyword to report on: none can be read.")
+    return list(columns)
 
 
 def write_report(report: Report, output: Output) -> None:

@@ -23,7 +23,7 @@ from serpcrawl.worker.lifecycle import FAULT, SOME_FAILED
 from serpcrawl.workflows.context import Context
 from serpcrawl.workflows.fetch import Fetched, fetch, look_up
 from serpcrawl.workflows.keyword_input import KeywordInput
-from serpcrawl.workflows.ranks import SEARCH_OPTIONS, read_keywords, write_report
+from serpcrawl.workflows.ranks import SEARCH_OPTIONS, write_report, write_rows
 
 logger = logging.getLogger(__name__)
 
@@ -81,10 +81,11 @@ def track(context: Context, tracking: Tracking, output: Output) -> int:
     output.check_is_not(tracking.keywords.paths)
     plan, options = tracking.plan(context), tracking.keywords.options
     name, keywords = tracking.name(context, plan), KeywordList(tracking.keywords.paths, options)
-    asked = replace(tracking.track, pages=plan.pages, provider=plan.provider.name, columns=keywords.kept_names)
+    asked = replace(tracking.track, pages=plan.pages, provider=plan.provider.name)
     asked.options = {option: value for option in SEARCH_OPTIONS if (value := getattr(options, option))}
     with tempfile.TemporaryDirectory() as scratch:
-        read_keywords(keywords, plan, rows := Path(scratch, "rows.jsonl.gz"), add=True)
+        rows = Path(scratch, "rows.jsonl.gz")
+        asked.columns = write_rows(keywords.rows(plan.provider), plan, rows, add=True)
         for warning in keywords.report.warnings():
             logger.warning("%s", warning)
 

@@ -26,7 +26,7 @@ import serpcrawl
 PACKAGES = ["serpcrawl", "scrapy", "scrapy_redis"]
 # Only imported on first use, so a walk of the packages misses them.
 LAZY = ["uvloop", "apprise", "chardet", "openpyxl", "xlsxwriter", "pycountry", "twisted.internet.asyncioreactor"]
-LAZY += ["duckdb", "ada_url"]
+LAZY += ["duckdb", "ada_url", "requests"]
 
 
 def preload():

@@ -82,7 +82,7 @@ class Batch:
             self._drop_queues()
         _check_format(self.name, reply["format"])
         if reply["format"] > args["newest"]:
-            raise UserError(f"Batch {self.name} belongs to a `track` or `collect`, which alone gives it jobs.")
+            raise UserError(f"Batch {self.name} belongs to a `track`, `collect` or `watch`, which alone gives it jobs.")
         if "old_nodes" in reply:
             raise OldNodesAtWork(
                 f"Nodes of an older serpcrawl are working on batch {self.name}. Stop them or let them finish first."

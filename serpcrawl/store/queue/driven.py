@@ -18,6 +18,10 @@ _CHUNK = 500
 _CHECKING = 1  # a score in `paused`
 
 
+class BatchGone(UserError):
+    pass
+
+
 class PageJob(NamedTuple):
     claim: str
     id: str
@@ -68,7 +72,7 @@ class DrivenBatch:
         keys = {**self.batch.keys.all, "claims": self._claims}
         holders = scripts.run(self.batch.client, scripts.prepare("queue/ask", keys, args, [p.payload for p in pages]))
         if len(holders) < len(pages):
-            raise UserError(f"batch {self.batch.name} has gone from Redis: it was dropped, or Redis lost its data")
+            raise BatchGone(f"batch {self.batch.name} has gone from Redis: it was dropped, or Redis lost its data")
         return [holder.decode() for holder in holders]
 
     def release(self, claims: Collection[str]) -> None:
@@ -84,9 +88,9 @@ class DrivenBatch:
         if job_ids:
             self.batch.client.hdel(self.batch.keys["finished"], *job_ids)
 
-    def withdraw(self) -> int:
+    def withdraw(self, *, only_failed: bool = False) -> int:
         """Returns how many jobs stay, as live nodes hold them."""
-        while (step := orjson.loads(self.batch.run("withdraw", {})))["withdrawn"]:
+        while (step := orjson.loads(self.batch.run("withdraw", {"only_failed": only_failed})))["withdrawn"]:
             pass
         return int(step["in_flight"])
 

@@ -1,0 +1,119 @@
+"""What the API returns and raises."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast, overload
+
+from serpcrawl.api import frames
+from serpcrawl.archive import reading
+from serpcrawl.archive.partition import Partition
+from serpcrawl.errors import Error
+from serpcrawl.exports import records
+from serpcrawl.exports.output import Table
+from serpcrawl.wording import count
+
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+Record = dict[str, Any]
+_NOT_FETCHED = "not fetched, as the crawl was stopped"
+
+
+class _Rows(Sequence[Record]):
+    _rows: list[Record]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @overload
+    def __getitem__(self, index: int) -> Record: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Record]: ...
+    def __getitem__(self, index: int | slice) -> Record | list[Record]:
+        return self._rows[index]
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        return cast("pandas.DataFrame", frames.to_pandas(self._table()))
+
+    def to_polars(self) -> "polars.DataFrame":
+        return cast("polars.DataFrame", frames.to_polars(self._table()))
+
+    def _table(self) -> Table:
+        raise NotImplementedError
+
+
+class Results(_Rows):
+    """The result dicts of one call's keywords, in their order, with a dict for each page.
+
+    A frame has a row for each hit, and one for each keyword that has none or lacks a page. `error` says which.
+    """
+
+    failed: list[Record]
+    """The pages that failed, each with its `keyword`, `page` and `error`."""
+    missing: list[Record]
+    """After a stop, the first page of each keyword that was not fetched."""
+    credits: float
+    """What this call spent."""
+    snapshot: str
+
+    def __init__(
+        self, found: list[Record], snapshot: str, credits: float, partition: Partition | None, keys: Collection[int]
+    ) -> None:
+        self._rows = [record for record in found if "results" in record]
+        self.failed = [record for record in found if "results" not in record and record["error"]]
+        self.missing = [record for record in found if "results" not in record and not record["error"]]
+        for record in self.missing:
+            record["error"] = _NOT_FETCHED
+        self.snapshot, self.credits = snapshot, credits
+        self._found, self._partition, self._keys = found, partition, keys
+
+    def __repr__(self) -> str:
+        hits = sum(len(result["results"]) for result in self)
+        gaps = "".join(
+            f", {len(pages):,} {name}" for name, pages in (("failed", self.failed), ("missing", self.missing)) if pages
+        )
+        figures = f"{count(len(self), 'page')}, {count(hits, 'hit')}{gaps}, {count(self.credits, 'credit')} spent"
+        return f"<Results of snapshot {self.snapshot}: {figures}>"
+
+    def replies(self) -> Iterator[Record]:
+        """`job_id`, `keyword`, `page` and `reply` (the service's body as text), for as long as they are kept."""
+        if self._partition:
+            own, now = {result["job_id"] for result in self}, Partition(self._partition.root, self._partition.id)
+            yield from (reply for _, reply in reading.replies(now, self._keys) if reply["job_id"] in own)
+
+    def _table(self) -> Table:
+        ours = (*records.RESULT_COLUMNS, "error")
+        own = dict.fromkeys(records.input_column(name) for record in self._found for name in record.get("input", ()))
+        rows = (row for record in self._found for row in records.hit_rows(record))
+        return Table([*ours, *own], rows, {**dict.fromkeys(ours, "VARCHAR"), "credits": "", **records.COLUMN_TYPES})
+
+
+class Ranks(_Rows):
+    """A site's rank rows. A frame has a column for each competitor, and for each of the user's own."""
+
+    def __init__(
+        self, rows: list[Record], columns: Sequence[str], flat: list[Record], types: Mapping[str, str]
+    ) -> None:
+        self._rows, self._flat = rows, Table(columns, flat, types)
+
+    def __repr__(self) -> str:
+        return f"<Ranks: {count(len(self), 'row')}, {sum(row['rank'] is not None for row in self):,} ranked>"
+
+    def _table(self) -> Table:
+        return self._flat
+
+
+class Stopped(Error):
+    """The crawl ended with work left, as with exit code 4 or 5."""
+
+    reason: str
+    """Such as `credit_cap`, `closespider_timeout`, `breaker`, `bad_key` or `no_credit`."""
+    results: Results
+    """What has been fetched."""
+
+    def __init__(self, message: str, reason: str, results: Results) -> None:
+        super().__init__(message)
+        self.reason, self.results = reason, results
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.reason, self.results)

@@ -1,0 +1,58 @@
+import argparse
+import os
+import re
+
+from scrapy.exceptions import UsageError
+
+from serpcrawl.console.pushing import PushingCommand, whole_number
+from serpcrawl.errors import UserError
+from serpcrawl.policy.values import check_batch_name
+from serpcrawl.watching.receivers import receiver_for
+from serpcrawl.watching.rounds import Keywords, Schedule
+from serpcrawl.worker.lifecycle import DONE, STOPPED
+from serpcrawl.workflows.watch import daily_cost, watch
+
+_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SHORTEST, _LONGEST = 0.01, 28 * 86400
+
+
+class Command(PushingCommand):
+    interrupted_code = STOPPED
+    keeps_all_columns = True
+    confirms_writes = False  # what must last is in the watch's own file
+
+    def syntax(self) -> str:
+        return "FILE... --every 10m -o OUT [options]"
+
+    def short_desc(self) -> str:
+        return "Fetch keywords again and again, and give each keyword's new hits once"
+
+    def add_options(self, parser: argparse.ArgumentParser) -> None:
+        super().add_options(parser)
+        add = parser.add_argument
+        add("--every", type=_interval, metavar="TIME", help="from one round's start to the next, as 30s, 10m, 2h or 1d")
+        add("-o", "--output", metavar="OUT", help="a .jsonl file to append to, -, or an http(s) URL to post to")
+        add("--rounds", type=whole_number(10**9), metavar="N", help="end after this many (default: never)")
+        add("--name", help="the same name goes on where it stopped (default: made of the files and options)")
+        add("--dry-run", action="store_true", help="show what a day costs; fetch nothing")
+
+    def execute(self, args: list[str], opts: argparse.Namespace) -> int:
+        if not (args and opts.every and (opts.output or opts.dry_run)):
+            raise UsageError("give a keyword file, --every, and -o with where the hits go", print_help=False)
+        if any(path == "-" or (os.path.exists(path) and not os.path.isfile(path)) for path in args):
+            raise UserError("A watch reads its keywords anew each round, so they must be in a file.")
+        keywords = self.keyword_input(args, opts)
+        schedule = Schedule(args, keywords.options, opts.pages, opts.every, opts.rounds)
+        provider = self.context.provider_for(keywords.options)
+        if opts.dry_run:
+            print(daily_cost(self.context, schedule, Keywords(schedule, provider), provider))
+            return DONE
+        name = keywords.batch_name(provider.name) if opts.name is None else check_batch_name(opts.name, "watch")
+        return watch(self.context, schedule, receiver_for(opts.output), name)
+
+
+def _interval(text: str) -> float:
+    found = re.fullmatch(r"(\d*\.?\d+) ?([smhd])", text.strip().lower())
+    if not found or not _SHORTEST <= (seconds := float(found[1]) * _UNITS[found[2]]) <= _LONGEST:
+        raise argparse.ArgumentTypeError("use a number with s, m, h or d, such as 10m, of up to 28d")
+    return seconds

@@ -1,0 +1,1 @@
+"""A watch: the same searches round after round, with each new hit given once."""

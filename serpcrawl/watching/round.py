@@ -1,0 +1,68 @@
+"""One round: the keyword files as they are now, and the new hits of their pages."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import orjson
+
+from serpcrawl.archive.records import Entry
+from serpcrawl.keywords.reader import Row
+from serpcrawl.providers import Provider
+from serpcrawl.snapshots.plan import Need, Plan
+from serpcrawl.watching.articles import hit_id
+from serpcrawl.watching.memory import Memory
+
+_ABOUT = ("provider", "type", "hl", "gl", "device", "location", "since", "engine", "page")
+
+
+class Round:
+    """It is the destination of its driver's pages."""
+
+    def __init__(
+        self, rows: Iterable[Row], provider: Provider, pages: int, memory: Memory, on_news: Callable[[], None]
+    ) -> None:
+        self.plan = Plan(provider, pages)
+        self.began = time.monotonic()
+        self.new_hits = self.pages_fetched = 0
+        self.last_error: str | None = None
+        self._memory, self._on_news = memory, on_news
+        self._inputs: dict[int, dict[str, str]] = {}
+        self._moved: list[Need] = []
+        for search, priority, volume, cells in rows:
+            self._inputs.setdefault(self.plan.add(search, priority, volume), cells or {})
+
+    def turn(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def append(self, entries: Sequence[Entry]) -> None:
+        pages = [entry for entry in entries if entry["error"] is None]
+        self.last_error = next((entry["error"] for entry in entries if entry["error"]), self.last_error)
+        self.remember(pages)
+        self.pages_fetched += len(pages)
+        noted = (self.plan.note_page(entry["search_key"], entry["page"], entry["cursor"], ()) for entry in pages)
+        self._moved += filter(None, noted)
+
+    def remember(self, pages: Sequence[Entry]) -> None:
+        """Also for what a killed watch had bought, which stands for no page of this round."""
+        self.new_hits += self._memory.add((page["search_key"], self.plan.pages, self._rows(page)) for page in pages)
+        self._on_news()
+
+    def catch_up(self) -> list[Need]:
+        moved, self._moved = self._moved, []
+        return moved
+
+    def recover(self, holder: str) -> None:
+        """No other batch shares a watch's claims."""
+
+    def _rows(self, entry: Entry) -> dict[str, dict[str, Any]]:
+        result = orjson.loads(entry["result"])
+        about = {name: result[name] for name in _ABOUT} | {"input": self._inputs.get(entry["search_key"], {})}
+        about |= {"made_up": True} if entry["made_up"] else {}
+        rows: dict[str, dict[str, Any]] = {}
+        for hit in result["results"] or entry["hits"]:
+            id_ = hit_id(result["search_id"], hit)
+            own = {"id": id_, "keyword": result["keyword"], "first_seen": result["fetched_at"]}
+            rows.setdefault(id_, {**own, **hit, **own, **about})
+        return rows
