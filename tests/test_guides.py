@@ -1,9 +1,11 @@
 """The guides' commands and code, as a reader would run them."""
 
+import asyncio
 import json
 import re
 import shlex
 import sys
+import threading
 from string import Template
 
 import openpyxl
@@ -48,7 +50,7 @@ def test_the_guide_to_tracking(cli, upstream, documented, shell):
     guide, acme, rival = "docs/tracking.md", "https://www.acme.com/", "https://rival.com/"
     lists = {"running shoes": urls(30, at2=acme, at4=rival), "hiking boots": urls(30, at12=acme), "tents": urls(5)}
     serve(upstream, lists)
-    cli.env.update(SERPCRAWL_ARCHIVE=str(cli.folder / "archive"), HOME=str(cli.folder))
+    cli.env.update(SERPCRAWL_ARCHIVE=str(cli.folder / ".local/share/serpcrawl/archive"), HOME=str(cli.folder))
     shell(documented(guide, "printf") + documented(guide, "--dry-run"))
     assert sorted(upstream.keywords) == ["hiking boots"] * 3 + ["running shoes"] + ["tents"] * 2
     assert [row[:2] for row in openpyxl.load_workbook(cli.folder / "beta.xlsx")["Ranks"].values][1:] == [
@@ -65,7 +67,7 @@ def test_the_guide_to_tracking(cli, upstream, documented, shell):
     assert (len((cli.folder / "history.csv").read_text().splitlines()), len(upstream.calls)) == (3, 6)
     printed = cli.run("-c", documented(guide, "import duckdb"), program=[sys.executable]).out
     assert re.search(r"other1\.example\W+3", printed)
-    assert re.search(r"hiking boots +12\nrunning shoes +2", printed)
+    assert re.search(r"hiking boots +us +desktop +12\nrunning shoes +us +desktop +2", printed)
 
 
 def test_the_guide_to_a_news_monitor(cli, upstream, documented, shell):
@@ -102,16 +104,21 @@ def test_the_notebook_runs_in_a_kernel_and_an_interrupted_cell_resumes(upstream,
     manager, client = kernel
     serve(upstream, {word: urls(20) for word in ("running shoes", "trail shoes", "laufschuhe", "hiking boots")})
     cells = [documented("docs/notebook.md", text) for text in ("serpcrawl.collect(", ".plot.", "serpcrawl.ranks(")]
-    upstream.latency = 0.5
+    serving, interrupted = upstream.rule, threading.Event()
+
+    async def once_interrupted(call):
+        await asyncio.to_thread(interrupted.wait, 60)
+        return serving(call)
+
+    upstream.rule, shown = once_interrupted, []
     client.execute(cells[0])
     wait_for(lambda: upstream.calls)
     manager.interrupt_kernel()
-    assert (client.get_shell_msg(timeout=60)["content"]["ename"], len(upstream.calls) < 6) == (
-        "KeyboardInterrupt",
-        True,
-    )
+    interrupted.set()
+    while (reply := client.get_shell_msg(timeout=60))["msg_type"] != "execute_reply":
+        pass
+    assert reply["content"]["ename"] == "KeyboardInterrupt"
 
-    upstream.latency, shown = 0, []
     for cell in (*cells, documented("README.md", "serpcrawl.collect(") + "len(hits)"):
         ended = client.execute_interactive(cell, output_hook=shown.append, timeout=90)["content"]
         assert ended["status"] == "ok", ended.get("evalue")

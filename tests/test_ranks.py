@@ -166,5 +166,7 @@ def test_no_row_says_more_than_the_pages_seen_prove(days, monkeypatch, seed, sit
     for day in (2, 6):
         assert [brief(row) for row in days.ranks(site, snapshot=f"d{day}")] == list(expected[day])
     with days.report(site) as report:
-        assert [bands for _, bands in report.trend()] == [Counter(band_of(*row[:2]) for row in day) for day in expected]
+        assert [bands for *_, bands in report.trend()] == [
+            Counter(band_of(*row[:2]) for row in day) for day in expected
+        ]
     assert {row[5] for day in expected for row in day} == {"up", "down", "same", "entered", "lost", None}

@@ -47,7 +47,9 @@ def test_without_subdomains_www_still_counts():
     assert [site.owns(host, "") for host in ("acme.com", "www.acme.com", "blog.acme.com")] == [True, True, False]
 
 
-@pytest.mark.parametrize("text", ["", "acme", "*.acme.com", "acme.com, b.com", "acme.com/?p=1", "sc-domain:acme.com"])
+@pytest.mark.parametrize(
+    "text", ["", "acme", "*.acme.com", "acme.com/shop/*", "acme.com, b.com", "acme.com/?p=1", "sc-domain:acme.com"]
+)
 def test_what_is_not_a_site_is_refused(text):
     with pytest.raises(UserError, match="is not a site"):
         Site.parse(text)

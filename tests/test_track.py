@@ -187,14 +187,22 @@ def test_a_stopped_run_keeps_its_cap_and_resumes_its_snapshot_after_midnight(cli
     assert (next_day > today, {row["snapshot"] for row in lines(cli.run(*command))}) == (True, {today})
 
 
-def test_a_service_that_gives_nothing_but_empty_pages_loses_no_rank(cli, upstream):
-    serve(upstream, dict.fromkeys(words := keywords(25), urls(10, at1=ACME)))
+@pytest.mark.parametrize(("count", "code"), [(25, 5), (4, 3)])
+def test_a_service_that_gives_nothing_but_empty_pages_loses_no_rank(cli, upstream, count, code):
+    serve(upstream, dict.fromkeys(words := keywords(count), urls(10, at1=ACME)))
     command = ("track", cli.file(words), "--site", "acme.com", "-o", "-", "--snapshot")
     cli.run(*command, "d1")
     working, upstream.rule = upstream.rule, lambda call: found(call, hits=0)
-    assert {(row["status"], row["movement"]) for row in lines(cli.run(*command, "d2", code=5))} == {("unknown", None)}
+    assert {(row["status"], row["movement"]) for row in lines(cli.run(*command, "d2", code=code))} == {
+        ("unknown", None)
+    }
     upstream.rule = working
     assert {row["movement"] for row in lines(cli.run(*command, "d2"))} == {"same"}
+    old = cli.run(*command, "d1", "--pages", 2, "--all-pages")
+    assert ("and d2 is newer" in old.err, "in d2:" in cli.run("ranks", "--site", "acme.com", "-o", "-").err) == (
+        True,
+        True,
+    )
 
 
 def test_a_page_that_repeats_ends_the_list_but_proves_no_loss(cli, upstream):

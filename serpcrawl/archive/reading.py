@@ -1,7 +1,7 @@
 """Reads a partition's results, failures and replies back, as they were stored."""
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -63,3 +63,15 @@ def _select(columns: str, path: Path, only: Collection[int] | None, where: str =
         return query
     keys = f"SELECT TRY_CAST(unnest(string_split('{','.join(map(str, only))}', ',')) AS BIGINT)"
     return f"{query} AND search_key IN ({keys}) ORDER BY file_row_number"
+
+
+def had_hits(snapshots: Sequence[Partition], keys: Collection[int]) -> int:
+    """How many of these searches had hits in the newest of the snapshots that has their first page."""
+    if not (paths := [path for snapshot in snapshots for path in snapshot.files("pages")]):
+        return 0
+    query = f"""
+        SELECT arg_max(hit_count, file_index) > 0 FROM {duck.parquet(paths)}
+        WHERE page = 1 AND error IS NULL AND search_key IN ({", ".join(map(str, keys))}) GROUP BY search_key
+    """
+    with duck.connect(f"read {snapshots[0].root}", threads=1) as db:
+        return sum(had for (had,) in duck.rows(db, query))

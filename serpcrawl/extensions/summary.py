@@ -46,7 +46,7 @@ def summarize(node: Node, result: RunResult, batch_calls: int) -> Iterator[tuple
     elif status and status.done and not (meter.calls or meter.done) and not has_provider:
         advice = f"`serpcrawl export {where} -o FILE` writes its items, and `serpcrawl drop {where}` clears it"
         yield logging.WARNING, f"This batch was finished already, so nothing was crawled. {advice}."
-    elif status and not status.total and has_provider and not node.source.is_driven:
+    elif status and not status.total and has_provider and not (node.source.is_driven or meter.calls):
         yield logging.INFO, f"It is empty. Check its name, or queue keywords with `serpcrawl push FILE {where}`."
 
 

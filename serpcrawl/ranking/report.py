@@ -73,8 +73,8 @@ class Report:
                 if self.history:
                     past.add([number])
 
-    def trend(self) -> list[tuple[str, Counter[str]]]:
-        """For the newest snapshots, how many rows are in each band."""
+    def trend(self) -> list[tuple[str, int | None, Counter[str]]]:
+        """For the newest snapshots: the name, the depth that was tracked, and how many rows are in each band."""
         with self._connect() as (db, standings):
             tracked = [number for number in range(self._own) if self._readings[number].is_exact]
             numbers = [*(tracked or range(self._own)), self._own][-TREND_LENGTH:]
@@ -92,7 +92,8 @@ class Report:
         shown = [number for number in numbers if counts[number] or number in (*tracked, self._own)]
         for number in shown:
             counts[number][BANDS[4]] += total - counts[number].total()
-        return [(self._readings[number].snapshot.name, counts[number]) for number in shown]
+        readings = ((self._readings[number], counts[number]) for number in shown)
+        return [(one.snapshot.name, one.pages if one.is_exact else None, bands) for one, bands in readings]
 
     def _reading(self, snapshot: Partition) -> Reading:
         """An earlier snapshot is read as deep as the site's own `track` asked then, whatever others bought."""

@@ -8,7 +8,7 @@ from serpcrawl.errors import UserError
 from serpcrawl.providers.hosts import target_of
 from serpcrawl.wording import printable
 
-_PARTS = re.compile(r"(?:(?:https?:)?//)?([^/?#@\s]+)(/[^?#]*)?", re.IGNORECASE)
+_PARTS = re.compile(r"(?:(?:https?:)?//)?([^/?#@\s]+)(/[^?#*]*)?", re.IGNORECASE)
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)+")
 
 
@@ -28,7 +28,7 @@ class Site:
         url = f"https://{parts[1]}{parts[2] or ''}" if parts else ""
         host = ada_url.URL(url).hostname.removesuffix(".") if ada_url.check_url(url) else ""
         if not parts or not _HOST.fullmatch(host):
-            advice = "Give a host with an optional path and no query, such as acme.com or acme.com/shop"
+            advice = "Give a host with an optional path and no query or *, such as acme.com or acme.com/shop"
             raise UserError(f"{printable(text, 80)!r} is not a site. {advice}.")
         typed = parts[1].lower().partition(":")[0].removesuffix(".")
         if host.startswith("www.") and host.count(".") > 1:

@@ -32,7 +32,7 @@ class Tally:
     def __init__(self, snapshot: str) -> None:
         """Of a history, only this snapshot's rows count."""
         self._snapshot = snapshot
-        self.written = self.rows = self.compared = 0
+        self.written = self.rows = 0
         self.movements, self.bands = Counter[str | None](), Counter[str]()
         self.compared_with = Counter[str]()
         self.gains, self.losses, self.gaps = Top(), Top(), Top(25)
@@ -50,6 +50,14 @@ class Tally:
                 self._count_competitors(row)
                 self._count_overview(row)
             yield row
+
+    @property
+    def baseline(self) -> str:
+        """The snapshots that the rows are compared with."""
+        common = self.compared_with.most_common()
+        if len(common) < 2:
+            return "".join(name for name, _ in common)
+        return ", ".join(f"{name} for {rows:,}" for name, rows in common[:3]) + " and others" * (len(common) > 3)
 
     def _count_own(self, row: Row) -> None:
         moved = row["movement"]

@@ -16,7 +16,7 @@ from serpcrawl.ranking.tally import Tally, Top
 from serpcrawl.wording import count
 
 _BAND_COLOURS = ("#1F3A5F", "#3E7CB1", "#A5C8E4", "#D9DDE3", "#F5C451")
-_LEADING = ("keyword", "rank", "change", "movement", "previous_rank", "best_rank", "status", "url")
+_LEADING = ("keyword", "rank", "change", "movement", "previous_rank", "best_rank", "status", "url", "gl", "device")
 _WIDTHS = {"keyword": 34, "url": 48, "other_urls": 40, "reason": 40, "fetched_at": 21, "ai_citations": 40}
 _WIDTHS |= {"snapshot": 17, "site": 20, "in_features": 24, "status": 12, "location": 16}
 _CHART_ROWS, _DOMAINS_SHOWN, _TALL = 16, 200, 26
@@ -76,9 +76,9 @@ def _begin(pen: Pen, title: str, report: Report, note: str) -> None:
 
 
 def _write_summary(pen: Pen, report: Report, tally: Tally, chart: Any) -> None:
-    compared = [name for name, _ in tally.compared_with.most_common(2)]
-    since = f", compared with {compared[0]}{' and others' * (len(compared) > 1)}" if compared else ""
-    note = f"{count(tally.rows, 'keyword')} in snapshot {report.snapshot.name}{since}."
+    depth = f", checked {count(report.track.pages, 'page')} deep" if report.track.pages else ""
+    since = f", compared with {tally.baseline}" if tally.baseline else ""
+    note = f"{count(tally.rows, 'keyword')} in snapshot {report.snapshot.name}{depth}{since}."
     _begin(pen, f"Ranks of {report.site.name}", report, note)
 
     pen.header("Positions", *BANDS)
@@ -87,7 +87,7 @@ def _write_summary(pen: Pen, report: Report, tally: Tally, chart: Any) -> None:
     moves = {"Rose": "up", "Fell": "down", "Entered": "entered", "Lost": "lost", "Same": "same"}
     pen.header("Changes", *moves)
     moved = sum(tally.movements[name] for name in MOVEMENT_STYLES)
-    lead = f"{moved:,} moved" if compared else "Nothing to compare"
+    lead = f"{moved:,} moved" if tally.baseline else "Nothing to compare"
     pen.row([(lead, "figure"), *((tally.movements[name], "figure") for name in moves.values())], _TALL)
     pen.text("Unknown: a page failed or was not fetched, or a link cannot be read. It is never counted as a loss.")
     pen.text("Rank 0 is the featured snippet. Ads and other blocks are not counted.")
@@ -116,7 +116,13 @@ def _write_trend(book: Any, pen: Pen, report: Report) -> Any:
     _begin(pen, "Trend", report, "How many of this report's keywords were in each band, by snapshot.")
     top = pen.line
     pen.header("Snapshot", *BANDS)
-    for name, bands in (trend := report.trend()):
+    points = report.trend()
+    # A shallower check finds fewer deep ranks, which must not pass for a fall.
+    has_depths = len({pages for _, pages, _ in points}) > 1
+    trend = [
+        (f"{name} ({count(pages, 'page')})" if has_depths and pages else name, bands) for name, pages, bands in points
+    ]
+    for name, bands in trend:
         pen.row([name, *(bands[band] for band in BANDS)])
     chart = book.add_chart({"type": "column", "subtype": "stacked"})
     for column, (band, colour) in enumerate(zip(BANDS, _BAND_COLOURS, strict=True), 1):

@@ -11,7 +11,6 @@ import logging
 import time
 from contextlib import ExitStack, suppress
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 import redis
@@ -23,7 +22,8 @@ from serpcrawl.config import Config
 from serpcrawl.errors import UserError
 from serpcrawl.providers import Provider
 from serpcrawl.providers.identity import recipe_of
-from serpcrawl.snapshots.intake import Intake, append_to_snapshot
+from serpcrawl.snapshots.intake import Intake
+from serpcrawl.snapshots.sink import SnapshotSink
 from serpcrawl.spiders.provenance import address_of
 from serpcrawl.store.queue.batch import MADE_UP, REAL, Batch
 from serpcrawl.store.queue.driven import DrivenBatch
@@ -167,7 +167,7 @@ class Call(ExitStack):
             queue.release(queue.held_claims())
             return not in_flight
         with snapshot.locked():
-            intake = Intake(queue, partial(append_to_snapshot, snapshot, batch))
+            intake = Intake(queue, SnapshotSink(snapshot, batch))
             intake.take_failures()
             in_flight = queue.withdraw()
             intake.take_pages(final=not in_flight)

@@ -1,18 +1,18 @@
 """A snapshot, as the destination of a driver's pages."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from serpcrawl.archive.partition import FULL_JOURNAL
-from serpcrawl.archive.records import Entry
 from serpcrawl.snapshots.calls import Call
 from serpcrawl.snapshots.follower import Follower
-from serpcrawl.snapshots.intake import append_to_snapshot
 from serpcrawl.snapshots.plan import Need
+from serpcrawl.snapshots.sink import SnapshotSink
 
 
-class SnapshotDestination:
+class SnapshotDestination(SnapshotSink):
     def __init__(self, call: Call, follower: Follower) -> None:
+        super().__init__(call.snapshot, call.queue.batch)
         self._call, self._follower = call, follower
 
     @contextmanager
@@ -21,9 +21,6 @@ class SnapshotDestination:
             yield
             if self._call.snapshot.journal_size >= FULL_JOURNAL:
                 self._follower.seal()
-
-    def append(self, entries: Sequence[Entry]) -> None:
-        append_to_snapshot(self._call.snapshot, self._call.queue.batch, entries)
 
     def catch_up(self) -> list[Need]:
         return self._follower.catch_up()

@@ -8,16 +8,15 @@ import itertools
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Protocol
 
 import redis
 
-from serpcrawl.archive.records import Entry
 from serpcrawl.config import Config
 from serpcrawl.keywords.report import Report
-from serpcrawl.snapshots.intake import Intake, claim_of
+from serpcrawl.snapshots.intake import Intake, Sink, claim_of
 from serpcrawl.snapshots.plan import Need, Plan
 from serpcrawl.spiders.service import limit_of
 from serpcrawl.store.queue.announcing import Announcement
@@ -34,12 +33,10 @@ _FAILURE_STANDS = 30  # seconds after which the breaker no longer takes a failur
 _TIMES_LOST = 3
 
 
-class Destination(Protocol):
+class Destination(Sink, Protocol):
     """A snapshot, or a round of a watch."""
 
     def turn(self) -> AbstractContextManager[None]: ...
-
-    def append(self, entries: Sequence[Entry]) -> None: ...
 
     def catch_up(self) -> list[Need]:
         """Tells the plan of the new pages, and returns the needs that have moved on."""
@@ -56,7 +53,7 @@ class Driver:
     ) -> None:
         self.report, self.abandoned = report, abandoned
         self._queue, self._plan, self._destination = queue, plan, destination
-        self._intake = Intake(queue, destination.append, plan)
+        self._intake = Intake(queue, destination, plan)
         self._unasked = deque(plan.open_needs())
         self._asked: set[Need] = set()
         self._held: dict[Need, str] = {}  # by another batch
@@ -77,6 +74,8 @@ class Driver:
                         self._turn(ahead)
                     on_wait()
                     if not (self._unasked or self._asked or self._held):
+                        with suppress(redis.RedisError):  # it still counts any pages that others bought
+                            self._queue.ask([], 0)
                         return
                     self.abandoned.wait(_TURN)
             finally:
@@ -140,7 +139,7 @@ class Driver:
             self._queue.forget([PUSHED + need.search_id])
             self._asked.remove(need)
             self._lost[need] += 1
-            if self._lost[need] < _TIMES_LOST:
+            if self._lost[need] < _TIMES_LOST and need.key not in self._intake.disbelieved:
                 self._unasked.appendleft(need)
             else:
                 self._queue.release([claim_of(need.key, need.page + 1)])

@@ -1,18 +1,19 @@
 """Moves what a driven batch has bought, or failed to buy, out of Redis."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
+from typing import Any, Protocol
 
 import orjson
 
-from serpcrawl.archive.partition import Partition
 from serpcrawl.archive.records import CURSOR, REPEATED, Entry, entry_of, key_of
 from serpcrawl.errors import UserError
-from serpcrawl.exports.records import failure_record
+from serpcrawl.exports.records import FAILURE_COLUMNS, failure_record
 from serpcrawl.snapshots.plan import Plan
-from serpcrawl.store.queue.batch import Batch
 from serpcrawl.store.queue.driven import DrivenBatch
 from serpcrawl.store.queue.jobs import PUSHED, serial_of
+
+_VANISHED = 3
+_DISBELIEVED = "it came back empty, like several other searches that had hits before, so that is not believed"
 
 
 def claim_of(key: int, page: int) -> str:
@@ -23,10 +24,19 @@ class Unwanted(UserError):
     """These pages can never be stored, so they are dropped."""
 
 
+class Sink(Protocol):
+    def append(self, entries: Sequence[Entry]) -> None:
+        """When it returns, they are on disk."""
+
+    def had_hits(self, keys: Collection[int]) -> int:
+        """How many of these searches had hits when they were last fetched."""
+
+
 class Intake:
-    def __init__(self, queue: DrivenBatch, append: Callable[[Sequence[Entry]], None], plan: Plan | None = None) -> None:
-        """When `append` returns, its entries are on disk. With no `plan`, each search counts as the batch's deepest."""
-        self._queue, self._batch, self._append = queue, queue.batch, append
+    def __init__(self, queue: DrivenBatch, sink: Sink, plan: Plan | None = None) -> None:
+        """With no `plan`, each search counts as the batch's deepest."""
+        self._queue, self._batch, self._sink = queue, queue.batch, sink
+        self.disbelieved: set[int] = set()
         self._needs = plan.needs if plan else {}
         self._pages = int(self._batch.field("pages") or 1)
 
@@ -37,11 +47,12 @@ class Intake:
         while left > 0:
             removed, items = batch.oldest_items()
             results = [orjson.loads(item) for item in items]
-            believed, read = self._believed(results, final=final)
+            believed, unproven, read = self._believed(results, final=final)
             entries = [entry_of(self._with_depth(result)) for result in believed]
+            entries = self._check_last_empties(entries, unproven)
             try:
                 if entries:
-                    self._append(entries)
+                    self._sink.append(entries)
             except Unwanted:
                 batch.trim_archived(removed, items)
                 raise
@@ -61,7 +72,7 @@ class Intake:
                 record.update(provider=provider, search_id=job.id[1:])
                 entries[job.job_id] = entry_of(self._with_depth(record), failed=True)
         if entries:
-            self._append(list(entries.values()))
+            self._sink.append(list(entries.values()))
             self._queue.release([claim_of(entry["search_key"], entry["page"]) for entry in entries.values()])
         return entries
 
@@ -69,12 +80,14 @@ class Intake:
         need = self._needs.get(key_of(record))
         return {**record, "pages": need.pages if need else self._pages}
 
-    def _believed(self, results: Sequence[dict[str, Any]], *, final: bool) -> tuple[list[dict[str, Any]], int]:
-        """Also returns how many it has dealt with.
+    def _believed(
+        self, results: Sequence[dict[str, Any]], *, final: bool
+    ) -> tuple[list[dict[str, Any]], set[str], int]:
+        """Also returns the job ids of those that are empty and unproven, and how many it has dealt with.
 
         A false empty page would read as "not ranked", so an empty one waits for the breaker's word.
         """
-        believed, doubts = list[dict[str, Any]](), None
+        believed, last_empties, doubts = list[dict[str, Any]](), set[str](), None
         for number, result in enumerate(results):
             if CURSOR not in result:
                 raise UserError(
@@ -86,18 +99,22 @@ class Intake:
                 if serial_of(result["job_id"]) in doubts.void or (unproven and final and doubts.service_is_doubted):
                     continue
                 if unproven and not final:
-                    return believed, number
+                    return believed, last_empties, number
+                if unproven:
+                    last_empties.add(result["job_id"])
             believed.append(result)
-        return believed, len(results)
+        return believed, last_empties, len(results)
+
+    def _check_last_empties(self, entries: list[Entry], unproven: set[str]) -> list[Entry]:
+        """A run that is too short for the breaker to test is checked against earlier snapshots."""
+        doubted = [entry for entry in entries if entry["job_id"] in unproven and not entry["since"]]
+        if len(doubted) < _VANISHED or self._sink.had_hits([entry["search_key"] for entry in doubted]) < _VANISHED:
+            return entries
+        self.disbelieved.update(entry["search_key"] for entry in doubted)
+        return [_as_failure(entry) if entry in doubted else entry for entry in entries]
 
 
-def append_to_snapshot(snapshot: Partition, batch: Batch, entries: Sequence[Entry]) -> None:
-    """Under the snapshot's lock."""
-    manifest, kinds = snapshot.manifest, {entry["made_up"] for entry in entries if entry["error"] is None}
-    if manifest.made_up is None and kinds:
-        manifest.made_up = min(kinds)
-        manifest.address = (batch.field("address") or b"").decode() if manifest.made_up else None
-        snapshot.save()
-    if kinds - {manifest.made_up}:
-        raise Unwanted(f"snapshot {manifest.name} cannot hold real results and the mock's. Give another --snapshot")
-    snapshot.append(entries)
+def _as_failure(entry: Entry) -> Entry:
+    result = orjson.loads(entry["result"])
+    record = {name: result[name] for name in (*FAILURE_COLUMNS, "provider", "search_id", "pages") if name in result}
+    return entry_of({**record, "error": _DISBELIEVED, "failed_at": result["fetched_at"]}, failed=True)

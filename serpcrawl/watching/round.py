@@ -1,7 +1,7 @@
 """One round: the keyword files as they are now, and the new hits of their pages."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -27,6 +27,8 @@ class Round:
         self.began = time.monotonic()
         self.new_hits = self.pages_fetched = 0
         self.last_error: str | None = None
+        self.takes_leftovers = False
+        """While set, pages are those of a killed watch, and stand for none of this round's."""
         self._memory, self._on_news = memory, on_news
         self._inputs: dict[int, dict[str, str]] = {}
         self._moved: list[Need] = []
@@ -39,15 +41,17 @@ class Round:
     def append(self, entries: Sequence[Entry]) -> None:
         pages = [entry for entry in entries if entry["error"] is None]
         self.last_error = next((entry["error"] for entry in entries if entry["error"]), self.last_error)
-        self.remember(pages)
+        self.new_hits += self._memory.add((page["search_key"], self.plan.pages, self._rows(page)) for page in pages)
+        self._on_news()
+        if self.takes_leftovers:
+            return
         self.pages_fetched += len(pages)
         noted = (self.plan.note_page(entry["search_key"], entry["page"], entry["cursor"], ()) for entry in pages)
         self._moved += filter(None, noted)
 
-    def remember(self, pages: Sequence[Entry]) -> None:
-        """Also for what a killed watch had bought, which stands for no page of this round."""
-        self.new_hits += self._memory.add((page["search_key"], self.plan.pages, self._rows(page)) for page in pages)
-        self._on_news()
+    def had_hits(self, keys: Collection[int]) -> int:
+        """A false empty page does a watch no harm, as the next round asks again."""
+        return 0
 
     def catch_up(self) -> list[Need]:
         moved, self._moved = self._moved, []

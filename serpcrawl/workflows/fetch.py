@@ -2,12 +2,14 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import redis
 
-from serpcrawl.archive.partition import Partition
+from serpcrawl.archive.folder import DAY
+from serpcrawl.archive.partition import SNAPSHOT, Partition
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.report import Report
 from serpcrawl.snapshots.calls import Call, snapshot_for, was_rehearsal
@@ -16,6 +18,7 @@ from serpcrawl.snapshots.driver import Driver
 from serpcrawl.snapshots.follower import Follower
 from serpcrawl.snapshots.plan import Plan
 from serpcrawl.spiders.service import Service
+from serpcrawl.wording import duration
 from serpcrawl.worker.lifecycle import DONE, FAULT, SOME_FAILED, STOPPED
 from serpcrawl.workflows.context import SERP, Context
 from serpcrawl.workflows.launcher import Launcher
@@ -73,6 +76,7 @@ def fetch(
             follower.catch_up()
         if has_work := any(map(plan.is_open, plan.needs.values())):
             Service(context.config)
+            _warn_if_old(context, call.snapshot)
         on_begin(call)
         before, code, driver, result = batch.status(), DONE, None, None
         if has_work:
@@ -101,6 +105,17 @@ def fetch(
                 reason, message = "not_archived", str(error)
             code = FAULT
         return Fetched(call.snapshot, code, after.done - before.done, after.credits - before.credits, reason, message)
+
+
+def _warn_if_old(context: Context, snapshot: Partition) -> None:
+    age, newest = time.time() - snapshot.manifest.began, context.archive.partitions(SNAPSHOT)[-1]
+    if snapshot.total("pages") and (age > DAY or newest.id != snapshot.id):
+        newer = f", and {newest.name} is newer" * (newest.id != snapshot.id)
+        logger.warning(
+            "Snapshot %s began %s ago%s. Pages that are bought now join its older ones, so a rank across both may "
+            "never have been true. A new snapshot avoids that.",
+            *(snapshot.name, duration(round(age)), newer),
+        )
 
 
 def _sentence(error: Exception) -> str:

@@ -60,7 +60,7 @@ def open_report(context: Context, question: Question) -> Iterator[Report]:
     named = archive.snapshot(question.snapshot) if question.snapshot else None
     tracks = [(track, snapshot) for snapshot in snapshots for track in tracks_of(site, snapshot)]
     tracks = [(track, snapshot) for track, snapshot in tracks if named and snapshot.id == named.id] or tracks
-    newest, its_snapshot = max(tracks, key=lambda pair: pair[0].at, default=(None, snapshots[-1]))
+    newest, its_snapshot = tracks[-1] if tracks else (None, snapshots[-1])
     snapshot, track = named or its_snapshot, replace(newest or Track(""), site=question.site)
     for name in ("pages", "competitors", "subdomains"):
         if (value := getattr(question, name)) is not None:
@@ -68,6 +68,8 @@ def open_report(context: Context, question: Question) -> Iterator[Report]:
     against = archive.snapshot(question.against) if question.against else None
     if against and {against.manifest.made_up, snapshot.manifest.made_up} == {True, False}:
         raise UserError(f"One of {snapshot.name} and {against.name} has made-up results, so they are not compared.")
+    if against and against.manifest.began >= snapshot.manifest.began:
+        logger.warning("%s is not older than %s, so a gain here is no gain over time.", against.name, snapshot.name)
 
     with tempfile.TemporaryDirectory() as scratch:
         rows = Path(scratch, "rows.jsonl.gz")
@@ -81,6 +83,9 @@ def open_report(context: Context, question: Question) -> Iterator[Report]:
             raise UserError(f"The option {given[0]} applies to the keywords that you give, and none is given.")
         elif newest:
             rows = newest.rows_in(its_snapshot)
+            if (lists := len({one.checksum for one in tracks_of(site, its_snapshot)})) > 1:
+                message = "%s was tracked for %d keyword lists in %s. This is the last; give another as a file."
+                logger.warning(message, site.name, lists, its_snapshot.name)
         else:
             logger.info("%s was never tracked, so the rows are all searches of snapshot %s.", site.name, snapshot.name)
             _list_searches(snapshot, rows)
@@ -117,16 +122,18 @@ def write_report(report: Report, output: Output) -> None:
     )
     logger.info("%s in %s: %s.", report.site.name, report.snapshot.name, standing)
     changes = f"{moved['up']:,} rose, {moved['down']:,} fell, {moved['entered']:,} entered, {moved['lost']:,} lost"
-    if compared := tally.compared_with.most_common(2):
-        logger.info("Since %s%s: %s.", compared[0][0], " and others" * (len(compared) > 1), changes)
+    if tally.baseline:
+        logger.info("Since %s: %s.", tally.baseline, changes)
     else:
-        logger.info("There is nothing earlier to compare with: %s.", changes)
+        logger.info("There is no earlier snapshot of these keywords, so none rose, fell, entered or was lost.")
     made_up = " They are made up." if report.made_up else ""
     logger.info("Wrote %s to %s.%s", count(tally.written, "row"), output.name, made_up)
 
 
 def _with_tracked(options: KeywordOptions, track: Track) -> KeywordOptions:
     unset: dict[str, Any] = {name: value for name, value in track.options.items() if not getattr(options, name)}
+    if unset:
+        logger.info("As in the site's newest track: %s.", ", ".join(f"{name} {value}" for name, value in unset.items()))
     if "params" in unset:
         unset["params"] = tuple(map(tuple, unset["params"]))
     return replace(options, **unset)

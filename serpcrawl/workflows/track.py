@@ -109,7 +109,7 @@ def track(context: Context, tracking: Tracking, output: Output) -> int:
             return FAULT
     logger.info("%s", spending)
     if fetched.exit_code == SOME_FAILED:
-        logger.info("The `reason` column says what failed. The same command again tries only those pages.")
+        logger.info("The `reason` column says what failed. The same command tries only those pages again.")
     return fetched.exit_code
 
 

@@ -177,7 +177,9 @@ class _Supervisor:
         queue, current = self._rounds.queue, self._rounds.current
         queue.withdraw()
         if current:
-            Intake(queue, current.append if self._has_started else current.remember).take_pages(final=True)
+            current.takes_leftovers = not self._has_started
+            Intake(queue, current).take_pages(final=True)
+            current.takes_leftovers = False
         queue.release(queue.held_claims())
         queue.batch.set_field("unqueued", "0")
 
