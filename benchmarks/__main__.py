@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benchmarks import chaos, cost, hosts, idle, pacing, report, scale, tracking, watching
+from benchmarks import chaos, cost, hosts, idle, pacing, pool, pool_chaos, report, scale, tracking, watching
 from benchmarks.release import DEFAULT_REVISION, Release
 from benchmarks.selection import select
 
@@ -37,6 +37,10 @@ def _scenarios(release: Release) -> dict[str, Callable[[], Iterator[report.Case]
         "history": tracking.history,
         "collect": watching.collect,
         "watch": watching.watch,
+        "priority": pool.priority,
+        "many-batches": pool.many_batches,
+        "tasks": pool.tasks,
+        "pool-chaos": pool_chaos.cases,
         "chaos": partial(chaos.cases, release),
     }
 

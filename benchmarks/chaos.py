@@ -11,6 +11,7 @@ from functools import partial
 
 from benchmarks.release import Release
 from benchmarks.report import Case, Figures
+from benchmarks.service import Arrival
 from benchmarks.trial import OURS, Tool, Trial
 from tests.rig.cli import Process
 from tests.rig.waiting import wait_for
@@ -29,7 +30,8 @@ def cases(release: Release) -> Iterator[Case]:
 class Faults:
     """Each takes up to `longest` seconds."""
 
-    def __init__(self, trial: Trial, limit: int, chance: random.Random, longest: float) -> None:
+    def __init__(self, trial: Trial, limit: int, chance: random.Random, longest: float, *arguments: str) -> None:
+        self._arguments = arguments
         self._trial, self._limit, self._chance, self._longest = trial, limit, chance, longest
         self.service = trial.serve(None, 0.05)
         self._path = trial.slow_path(trial.redis.port, 0)
@@ -48,7 +50,7 @@ class Faults:
         ]
 
     def _node(self) -> Process:
-        return self._trial.cli.node(SERPCRAWL_RATE_LIMIT=f"{self._limit}/s", **_SETTINGS)
+        return self._trial.cli.node(*self._arguments, SERPCRAWL_RATE_LIMIT=f"{self._limit}/s", **_SETTINGS)
 
     def _length(self) -> float:
         return self._chance.uniform(0.2, self._longest)
@@ -74,6 +76,11 @@ class Faults:
         self.nodes = [self._node() if node.poll() == 1 else node for node in self.nodes]
 
 
+def busiest_second(arrivals: list[Arrival]) -> int:
+    times = sorted(arrival.received_at for arrival in arrivals)
+    return max(bisect.bisect_left(times, at + 1) - index for index, at in enumerate(times))
+
+
 def run(
     keywords: int, *, faults: int, limit: int, seeds: Iterator[int], longest: float = 5, tool: Tool = OURS
 ) -> Figures:
@@ -94,13 +101,12 @@ def run(
         assert codes.keys() <= {0, 1, 3}, [node.err for node in chaos.nodes]
         failed, arrivals = trial.status()["failed"], chaos.service.arrivals()
         stored = Counter(json.loads(item)["keyword"] for item in client.lrange("serp:items", 0, -1))
-    times = sorted(arrival.received_at for arrival in arrivals)
     return {
         "faults": struck,
         "lost": keywords - len(stored) - failed,
         "failed": failed,
         "stored twice": stored.total() - len(stored),
-        "busiest second": max(bisect.bisect_left(times, at + 1) - index for index, at in enumerate(times)),
+        "busiest second": busiest_second(arrivals),
         "repeated calls": sum(arrival.served for arrival in arrivals) - len(stored),
         "seconds": time.monotonic() - started,
     }

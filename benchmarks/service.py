@@ -29,6 +29,7 @@ class Arrival(NamedTuple):
     accepted: bool
     served: bool
     received_at: float  # by the kernel, to a timer tick: this process may be kept waiting for a core
+    batch: str  # its keyword's first word
 
 
 def keep_prompt() -> None:
@@ -49,6 +50,7 @@ class Service:
         self._window = StrictWindow(RateLimit.parse(f"{limit}/s")) if limit else None
         self._latency = latency
         self._arrivals: list[Arrival] = []
+        self._served = 0
         self._nodes: set[str] = set()
         self._down_until = self._stalled_until = 0.0
         # Ten hits come to 8 KB, about the size of a real reply.
@@ -65,7 +67,10 @@ class Service:
         return self._server.port
 
     def arrivals(self) -> list[Arrival]:
-        return list(self._arrivals)
+        return sorted(self._arrivals)
+
+    def served(self) -> int:
+        return self._served
 
     def nodes_seen(self) -> int:
         return len(self._nodes)
@@ -101,9 +106,13 @@ class Service:
         now, node = time.monotonic(), request.headers.get("User-Agent", "")
         accepted = not self._window or self._window.admit(now)
         served = accepted and now >= self._down_until
-        self._arrivals.append(Arrival(now, node, accepted, served, arrival_time(request)))
+        arrival, asked = Arrival(now, node, accepted, served, arrival_time(request), ""), b""
         self._nodes.add(node)
-        asked = await request.read()
+        self._served += served
+        try:
+            asked = await request.read()
+        finally:
+            self._arrivals.append(arrival._replace(batch=asked[6:30].partition(b" ")[0].decode(errors="replace")))
         if served and (wait := max(self._latency, self._stalled_until - now)) > 0:
             await asyncio.sleep(wait)
         body = self._body if served else _FAILURE if accepted else _REFUSAL

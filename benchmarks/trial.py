@@ -9,8 +9,9 @@ from typing import Any
 
 from benchmarks.apart import Apart
 from benchmarks.release import Release
-from tests.rig.cli import KEY, ROOT, Cli, Process
+from tests.rig.cli import KEY, ROOT, Cli, Process, clean_environment
 from tests.rig.redis_server import RedisServer
+from tests.rig.warm import fork_server
 
 Tool = str | Release
 OURS, STOCK, TUNED, POOL, PLAIN = "serpcrawl", "scrapy-redis", "scrapy-redis, tuned", "thread pool", "scrapy"
@@ -28,7 +29,8 @@ _TUNING = {
 
 
 class Trial(ExitStack):
-    def __init__(self, tool: Tool = OURS) -> None:
+    def __init__(self, tool: Tool = OURS, *, warm: bool = False) -> None:
+        """With `warm`, processes are forked from one that has done the imports."""
         super().__init__()
         self.tool = tool
         self.is_serpcrawl = tool == OURS or isinstance(tool, Release)
@@ -37,7 +39,8 @@ class Trial(ExitStack):
         self._apart = self.enter_context(ExitStack())  # outlives the nodes
         python_path = tool.python_path if isinstance(tool, Release) else str(ROOT)
         environment = {"REDIS_URL": self.redis.url, "SERPCRAWL_API_KEY": KEY, "PYTHONPATH": python_path}
-        self.cli = self.enter_context(Cli(self.folder, **environment))
+        forks = {"fork_server": self.enter_context(fork_server(clean_environment()))} if warm else {}
+        self.cli = self.enter_context(Cli(self.folder, **forks, **environment))
 
     def serve(self, limit: int | None, latency: float, **options: Any) -> Any:
         service = self._apart.enter_context(Apart()).Service(limit, latency, **options)

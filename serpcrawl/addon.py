@@ -15,7 +15,7 @@ from scrapy_redis import dupefilter as redis_dupefilter
 from scrapy_redis.defaults import START_URLS_KEY
 from scrapy_redis.spiders import RedisMixin
 
-from serpcrawl.config import DEFAULT_BATCH, Config, lookup, misspelled_settings
+from serpcrawl.config import DEFAULT_BATCH, EVERY_BATCH, Config, lookup, misspelled_settings
 from serpcrawl.errors import UserError
 from serpcrawl.policy.values import check_batch_name
 from serpcrawl.scheduler.arguments import spider_argument
@@ -100,7 +100,8 @@ class Addon:
             logger.warning(message, ", ".join(overruled[:3]))
         if node.config.share_cookies:
             _share_cookies(settings)
-        node.join(_keys(settings, spider))
+        is_pool = node.source.account and spider_argument(spider, "batch") == EVERY_BATCH
+        node.join(Keys(spider.name, EVERY_BATCH) if is_pool else _keys(settings, spider))
         stock_queue = settings.get("SCHEDULER_QUEUE_KEY", "%(spider)s:requests") % {"spider": spider.name}
         if node.blocking_redis.exists(stock_queue):
             logger.warning("%s holds requests of stock scrapy-redis. Finish them with a stock node.", stock_queue)

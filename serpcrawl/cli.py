@@ -19,10 +19,13 @@ Usage: serpcrawl COMMAND [options]
   ranks             Write a site's ranks from the archive, with no call
   watch FILE        Fetch the keywords --every few minutes, and give each new hit once
   push FILE         Queue keywords
-  crawl serp        Run one node
+  crawl serp        Run one node, or with -a 'batch=*' a worker for every batch
   status            Show batches, nodes and errors, or snapshots
   export -o FILE    Write the results as .csv, .xlsx, .jsonl or .parquet
   archive           Move a batch's results from Redis to the archive
+  pause             Hold a batch
+  resume            Let it go on
+  metrics           Serve /metrics for Prometheus
   requeue           Give failed jobs a fresh set of attempts
   drop              Delete a batch, snapshots or a watch
   tune FILE         Find the concurrency that fills the rate limit

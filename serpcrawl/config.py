@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,13 +14,14 @@ from scrapy.settings import SETTINGS_PRIORITIES, BaseSettings, default_settings
 from serpcrawl.errors import UserError
 from serpcrawl.policy import values
 from serpcrawl.policy.backoff import Backoff
+from serpcrawl.policy.credits import Budget, parse_credits
 from serpcrawl.policy.rate import RateLimit
 from serpcrawl.policy.scope_limits import ScopeLimits, parse_host_limits
 from serpcrawl.redact import redact_url
 
 T = TypeVar("T")
 
-DEFAULT_BATCH = "default"
+DEFAULT_BATCH, EVERY_BATCH = "default", "*"
 DEFAULTS: dict[str, Any] = {
     "SERPCRAWL_ACCOUNT": None,
     "SERPCRAWL_ADAPTIVE": True,
@@ -32,6 +34,7 @@ DEFAULTS: dict[str, Any] = {
     "SERPCRAWL_BACKOFF_MAX": 300,
     "SERPCRAWL_BREAKER_GRACE": 60,
     "SERPCRAWL_BREAKER_RATE": 0.2,
+    "SERPCRAWL_BUDGET": None,
     "SERPCRAWL_DATA_DIR": None,
     "SERPCRAWL_HOST_LIMITS": None,
     "SERPCRAWL_KEEP_REPLIES": None,
@@ -45,6 +48,7 @@ DEFAULTS: dict[str, Any] = {
     "SERPCRAWL_REDIS_TIMEOUT": 60,
     "SERPCRAWL_SHARE_COOKIES": False,
     "SERPCRAWL_STORE_ITEMS": True,
+    "SERPCRAWL_TASK_TIMEOUT": 2700,
     "SERPCRAWL_THROTTLE_TIMEOUT": 600,
 }
 _SCRAPY_SETTINGS = ("CLOSESPIDER_TIMEOUT", "CONCURRENT_REQUESTS", "DOWNLOAD_TIMEOUT", "REDIS_URL", "RETRY_TIMES")
@@ -62,6 +66,7 @@ class Config:
     backoff: Backoff
     breaker_grace: float
     breaker_rate: float
+    budget: Budget | None
     concurrency: int
     data_dir: Path
     deadline: float
@@ -70,7 +75,7 @@ class Config:
     lease: float
     limits: ScopeLimits
     max_backlog: int
-    max_credits: int | None
+    max_credits: Decimal | None
     provider: Any
     proxy: str | None
     rate_margin: float
@@ -78,6 +83,7 @@ class Config:
     retry_times: int
     share_cookies: bool
     store_items: bool
+    task_timeout: float
     throttle_timeout: float
 
     @classmethod
@@ -123,6 +129,7 @@ class Config:
             ),
             breaker_grace=read("SERPCRAWL_BREAKER_GRACE", values.parse_number(0)),
             breaker_rate=read("SERPCRAWL_BREAKER_RATE", values.parse_number(0, 1)),
+            budget=read("SERPCRAWL_BUDGET", Budget.parse),
             concurrency=concurrency,
             data_dir=data_dir,
             deadline=read("CLOSESPIDER_TIMEOUT", values.parse_number(0)),
@@ -134,9 +141,7 @@ class Config:
             lease=read("SERPCRAWL_LEASE", values.parse_number(0.5)),
             limits=limits,
             max_backlog=read("SERPCRAWL_MAX_BACKLOG", values.parse_whole_number(1)),
-            max_credits=read(
-                "SERPCRAWL_MAX_CREDITS", lambda value: None if value is None else values.parse_whole_number(0)(value)
-            ),
+            max_credits=read("SERPCRAWL_MAX_CREDITS", parse_credits),
             provider=lookup(settings, "SERPCRAWL_PROVIDER"),
             proxy=read("SERPCRAWL_PROXY", values.parse_proxy_url),
             rate_margin=read("SERPCRAWL_RATE_MARGIN", values.parse_number(0, 10)),
@@ -144,6 +149,7 @@ class Config:
             retry_times=read("RETRY_TIMES", values.parse_whole_number(0)),
             share_cookies=read("SERPCRAWL_SHARE_COOKIES", values.parse_switch),
             store_items=read("SERPCRAWL_STORE_ITEMS", values.parse_switch),
+            task_timeout=read("SERPCRAWL_TASK_TIMEOUT", values.parse_number(1)),
             throttle_timeout=read("SERPCRAWL_THROTTLE_TIMEOUT", values.parse_number(0.1)),
         )
 
@@ -155,6 +161,13 @@ def lookup(settings: BaseSettings, name: str, defaults: Mapping[str, Any] = DEFA
     if not outranks_environment and (name in DEFAULTS or name == "REDIS_URL"):
         value = os.environ.get(name) or value
     return defaults.get(name) if value in (None, "") else value
+
+
+def take_from_environment(settings: BaseSettings) -> None:
+    """Scrapy reads its own settings from no environment, and a service's unit has no other place for them."""
+    for name in _SCRAPY_SETTINGS:
+        if name != "REDIS_URL" and (value := os.environ.get(name)):
+            settings.set(name, value, SETTINGS_PRIORITIES["project"] + 1)
 
 
 def misspelled_settings(settings: BaseSettings) -> list[str]:

@@ -16,7 +16,23 @@ from tests.rig.warm import fork_server
 
 FORK_SERVER = pytest.StashKey()
 # The files with the longest tests go first, so that no worker is left running alone at the end.
-FIRST = ["chaos", "scrapyd", "scripts", "redis_faults", "stopping", "breaker", "limit", "pipeline_faults", "retry"]
+FIRST = [
+    "chaos",
+    "scrapyd",
+    "scripts",
+    "redis_faults",
+    "stopping",
+    "breaker",
+    "limit",
+    "dataforseo",
+    "team",
+    "pool",
+    "track",
+    "api",
+    "guides",
+    "pipeline_faults",
+    "retry",
+]
 
 
 def pytest_addoption(parser):

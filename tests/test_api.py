@@ -83,13 +83,17 @@ def test_every_keyword_is_in_the_results_in_its_order_and_a_repeat_starts_no_cra
         [("none", "uk", 1), ("b", "uk", 1)],
         0,
     )
-    table = {"Query": ["a", "b"], "Country": ["Germany", "GB"], "Group": ["x", "007"]}
+    table = {"Query": ["a", "b"], "Country": ["Germany", "GB"], "Group": [None, 7]}
     for given in (pandas.DataFrame(table), polars.DataFrame(table)):
         assert [(r["keyword"], r["input"]) for r in collect(given, keep=["Group"])] == [
-            ("a", {"Group": "x"}),
-            ("b", {"Group": "007"}),
+            ("a", {"Group": None}),
+            ("b", {"Group": 7}),
         ]
     assert [r["keyword"] for r in collect(pandas.DataFrame({"mine": ["b"]}), gl="gb")] == ["b"]
+    grouped = pandas.DataFrame({"keyword": ["b", "b"], "clicks": [1, 2]}).groupby("keyword").sum()
+    assert [r["keyword"] for r in collect(grouped, gl="gb")] == ["b"]
+    with pytest.raises(serpcrawl.Error, match="A LazyFrame cannot be read"):
+        collect(polars.DataFrame(table).lazy())
     assert (list(collect([])), list(collect([]).to_pandas().columns)[:2]) == ([], ["keyword", "rank"])
 
     rows = serpcrawl.ranks("other12.example", competitors=["other1.example"], settings=settings)
@@ -184,6 +188,7 @@ def test_neither_the_child_nor_its_redis_outlives_a_killed_parent(cli, upstream)
         (["a"], {"gl": "Germany!"}, "is not a country code"),
         (["a"], {"priority": "high"}, "priority is not a number"),
         (["a"], {"location": "Leeds"}, "Change the option"),
+        (["a"], {"settings": {"SERPER_API_KEY": "k"}}, "read only from the environment"),
         (["a"], {"snapshot": "a b"}, "is not a snapshot name"),
         (["a"], {"settings": {"SERPCRAWL_RATE_LIMIT": "fast"}}, "SERPCRAWL_RATE_LIMIT=fast is not valid"),
     ],

@@ -1,6 +1,7 @@
 """A real Scrapyd, started outside the checkout, running a deployed egg."""
 
 import json
+import shlex
 import shutil
 import sys
 import urllib.request
@@ -44,7 +45,7 @@ def scrapyd(cli):
 
 
 def test_two_jobs_share_a_batch_and_its_limit_and_a_cancel_loses_nothing(
-    cli, redis, upstream, scrapyd, each_stored_once
+    cli, redis, upstream, scrapyd, each_stored_once, documented
 ):
     upstream.latency = 0.2
     words, batch = cli.file(keywords(160, "跑鞋,="), "词.txt"), redis.batch("周一")
@@ -72,3 +73,8 @@ def test_two_jobs_share_a_batch_and_its_limit_and_a_cancel_loses_nothing(
     log = (cli.folder / f"scrapyd/logs/serpcrawl/serp/{last}.log").read_text()
     assert ".egg/serpcrawl/__init__.py" in log
     assert "ERROR" not in log
+
+    words = shlex.split(documented("docs/team.md", "schedule.json"))
+    scrapyd("schedule", **dict(word.split("=") for word in words if "=" in word))
+    cli.push(["for the pool"], "--batch", "later")
+    wait_for(lambda: redis.batch("later").status().done)

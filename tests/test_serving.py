@@ -164,6 +164,11 @@ def every_block(name):
     if name == "toutiao":
         return b'<script data-druid-card-data-id="c">{"data": {"template_key": "79-undefined"}}</script>'
     rows = [{"link": "https://a.example/", "url": "https://a.example/"}]
+    if name.startswith("dataforseo"):
+        items = [{"type": kind, **rows[0]} for kind in (*FEATURES, "paid", "organic")]
+        return json.dumps(
+            {"status_code": 20000, "tasks": [{"status_code": 20000, "result": [{"items": items}]}]}
+        ).encode()
     keys = [*FEATURES, "local_results", "related_questions", "answer_box", "answerBox", "peopleAlsoAsk", "topStories"]
     body = dict.fromkeys([*keys, "places", "organic", "organic_results", "results"], rows)
     body |= {key: {"results": rows} for key in ("web", "news", "faq", "locations")}

@@ -50,7 +50,7 @@ def test_it_stops_paging_once_the_sites_are_found_and_says_what_that_costs(cli, 
     file = cli.file("Keyword;gl;Tag;\nfirst;;007;\nrival;us; x ;\nnone;;;\nshort;;;\nfirst;us;again;\n", "k.csv")
     command = ("track", file, "--site", "acme.com", "--competitor", "beta.org", "--pages", 3, "-o", "-")
     dry = cli.run(*command, "--dry-run", SERPCRAWL_MAX_CREDITS=5).out
-    assert all(part in dry for part in ("At least 4 pages, 4 credits", "At most 12 pages, 12 credits", "may stop it"))
+    assert all(part in dry for part in ("At least 4 calls, 4 credits", "At most 12 calls, 12 credits", "may stop it"))
     assert (upstream.calls, list((cli.folder / "data").glob("*"))) == ([], [])
 
     first = cli.run(*command)
@@ -67,7 +67,7 @@ def test_it_stops_paging_once_the_sites_are_found_and_says_what_that_costs(cli, 
 
     again = cli.run(*command, env={"SERPCRAWL_API_KEY": ""})
     assert (again.out, cli.run("ranks", "--site", "acme.com", "-o", "-").out) == (first.out, first.out)
-    assert "At most 3 pages" in cli.run(*command, "--all-pages", "--dry-run").out
+    assert "At most 3 calls" in cli.run(*command, "--all-pages", "--dry-run").out
     cli.run(*command, "--all-pages")
     assert (len(upstream.calls), max(bought(upstream).values())) == (11, 1)
     assert sorted(hit["rank"] for hit in hits_in(cli.folder / "data/archive") if hit["keyword"] == "first") == [

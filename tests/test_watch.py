@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 from contextlib import closing
 
 import pytest
@@ -90,6 +91,8 @@ def rounds(process):
         ("https://www.google.com/goto?url=CAESa", "https://www.google.com/goto?url=CAESb", True),
         ("https://a.example/x?id=1", "https://a.example/x?id=2", False),
         ("https://a.example/x?w=%B0%A1", "https://a.example/x?w=%B0%A2", False),
+        ("https://a.example/#/story/1", "https://a.example/#/story/2", False),
+        ("https://a.example/c?ref=1", "https://a.example/c?ref=2", False),
         ("https://a.example/Ab", "https://a.example/ab", False),
         ("https://a.example/x", "https://b.example/x", False),
     ],
@@ -196,11 +199,13 @@ def test_a_breaker_that_stops_the_node_delays_the_round_and_alerts_once(cli, ups
     assert (stories(lines(watch.ends_with(0))), len(news.shown), len(alerts)) == (sorted(news.shown), 30, 1)
 
 
-def test_it_outlasts_a_redis_that_is_away_for_long_and_comes_back_empty(cli, redis, news, alerts):
-    watch = cli.start("watch", cli.file(keywords(3)), *FAST, "-o", "-", SERPCRAWL_REDIS_TIMEOUT=0.5)
+@pytest.mark.parametrize("patience", [0.5, 60])  # the node is replaced, or waits while a round falls due
+def test_it_outlasts_a_redis_that_is_away_and_comes_back_empty(cli, redis, news, alerts, patience):
+    watch = cli.start("watch", cli.file(keywords(3)), "--every", "0.6s", "-o", "-", SERPCRAWL_REDIS_TIMEOUT=patience)
     wait_for(lambda: rounds(watch))
     redis.stop()
     wait_for(lambda: alerts)
+    time.sleep(0.7)
     redis.start()
     redis.client.flushall()
     before = rounds(watch)

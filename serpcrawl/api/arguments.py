@@ -2,7 +2,6 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import orjson
 from scrapy.settings import Settings
 
+from serpcrawl.api.keyword_frames import KeywordFrame
 from serpcrawl.config import misspelled_settings
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.entries import Entry, read_entry
@@ -37,6 +37,8 @@ def settings_for(given: Mapping[str, Any]) -> Settings:
 def context_for(given: Mapping[str, Any] | None) -> Context:
     if not isinstance(given or {}, Mapping):
         raise UserError('settings must be a dict, such as {"SERPCRAWL_RATE_LIMIT": "5/s"}.')
+    if ignored := [name for name in map(str, given or {}) if name.endswith("_API_KEY") and name != "SERPCRAWL_API_KEY"]:
+        raise UserError(f"{ignored[0]} is read only from the environment. In settings, the key is SERPCRAWL_API_KEY.")
     context = Context(settings_for(given or {}))
     for warning in misspelled_settings(context.settings):
         logger.warning("%s", warning)
@@ -60,26 +62,20 @@ def read_options(options: Mapping[str, Any], *, keep_all: bool = False) -> tuple
     return KeywordOptions(**given, priority=priority, keep_all=keep_all), entry.pages if "pages" in asked else None
 
 
+def frame_of(keywords: Keywords | None) -> KeywordFrame | None:
+    return KeywordFrame(keywords) if hasattr(type(keywords), "columns") else None
+
+
 @contextmanager
-def as_files(keywords: Keywords | None) -> Iterator[list[str]]:
-    """The path, if it is one. A DataFrame becomes a file, so that its columns are read as any export's are."""
+def as_files(keywords: Keywords | None, frame: KeywordFrame | None, *, numbered: bool = False) -> Iterator[list[str]]:
+    """No path for keywords that are listed."""
     if isinstance(keywords, str | bytes | Mapping):
         raise UserError('Give keywords as a list, such as ["running shoes"], a DataFrame, or a file as pathlib.Path.')
-    frame: Any = keywords
-    if isinstance(keywords, os.PathLike):
-        yield [str(Path(keywords).expanduser().absolute())]
-    elif not hasattr(frame, "columns"):
-        yield []
+    if frame:
+        with frame.as_file(numbered=numbered) as path:
+            yield [path]
     else:
-        with tempfile.TemporaryDirectory() as scratch:
-            path = Path(scratch, "DataFrame.csv")
-            if len(frame.columns) == 1:
-                frame = type(frame)({"keyword": frame[frame.columns[0]]})
-            if hasattr(frame, "write_csv"):
-                frame.write_csv(path)
-            else:
-                frame.to_csv(path, index=False)
-            yield [str(path)]
+        yield [str(Path(keywords).expanduser().absolute())] if isinstance(keywords, os.PathLike) else []
 
 
 def listed_entries(keywords: Keywords, options: KeywordOptions, pages: int) -> Iterator[tuple[Entry, float | None]]:

@@ -6,10 +6,12 @@ import os
 import threading
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from serpcrawl.api import arguments
 from serpcrawl.api.child import Ending, Order
+from serpcrawl.api.keyword_frames import ROW
 from serpcrawl.api.process import run_child
 from serpcrawl.api.progress import Progress
 from serpcrawl.api.results import Results, Stopped
@@ -45,10 +47,13 @@ class Collection:
         if type(provider).__module__ == "__main__":
             raise UserError("The crawl runs in a process of its own, so put the provider's class in a module.")
         self._report = Report()
-        with arguments.as_files(keywords) as paths:
+        frame = arguments.frame_of(keywords)
+        given = replace(given, keep=(*given.keep, ROW)) if frame and given.keep else given
+        with arguments.as_files(keywords, frame, numbered=bool(given.keep)) as paths:
             if paths:
                 listed = KeywordList(paths, given)
-                self._report, rows = listed.report, listed.rows(provider)
+                self._report, read = listed.report, listed.rows(provider)
+                rows = ((*row[:3], frame.with_own_types(row[3])) if frame and row[3] else row for row in read)
                 self._rows = [(Entry(row[0], pages or 1, row[3]), row[1], row[2]) for row in rows]
             else:
                 self._rows = [(*row, 0) for row in arguments.listed_entries(keywords, given, pages or 1)]
@@ -80,7 +85,8 @@ class Collection:
             snapshot = self._context.archive.by_id(ending.snapshot_id) if ending.snapshot_id else snapshot
         results = self._results(snapshot, snapshot.name if snapshot else its_name, keys, ending.credits)
         if ending.exit_code in (STOPPED, FAULT):
-            raise Stopped(f"{ending.message.rstrip('.')}. The same call goes on from there.", ending.reason, results)
+            how = "With a higher limit, the" if ending.reason in ("credit_cap", "budget") else "The"
+            raise Stopped(f"{ending.message.rstrip('.')}. {how} same call goes on from there.", ending.reason, results)
         if failed := results.failed:
             first = f'"{failed[0]["keyword"]}": {failed[0]["error"]}'
             logger.warning("Some keywords failed (%d), which `failed` lists. The first is %s", len(failed), first)

@@ -74,7 +74,9 @@ async def acollect(
         asyncio.to_thread(lambda: Collection(keywords, snapshot, settings, progress, options).run(cancelled))
     )
     try:
-        return await asyncio.shield(work)
+        while not work.done():  # a notebook's loop hands on a cancel only when something wakes it
+            await asyncio.wait([work], timeout=0.1)
+        return work.result()
     except asyncio.CancelledError:
         cancelled.set()
         with suppress(Exception):
@@ -103,7 +105,7 @@ def ranks(
     if history and against:
         raise UserError("A history compares each snapshot with those before it, so it takes no `against`.")
     names = [competitors] if isinstance(competitors, str) else competitors and [str(name) for name in competitors]
-    with arguments.as_files(keywords) as paths:
+    with arguments.as_files(keywords, arguments.frame_of(keywords)) as paths:
         question = Question(
             str(site),
             paths,

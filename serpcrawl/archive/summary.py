@@ -42,7 +42,7 @@ def _summary(snapshot: Partition) -> Summary:
         start=timestamp(manifest.began),
         searches=int(snapshot.total("searches")),
         pages=int(snapshot.total("pages")),
-        credits=int(credits) if credits == int(credits) else credits,
+        credits=int(credits) if credits == int(credits) else round(credits, 6),
         size=snapshot.size,
         sites=sorted({track["key"] for track in manifest.tracks}),
         made_up=bool(manifest.made_up),

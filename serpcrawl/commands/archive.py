@@ -2,7 +2,11 @@ import argparse
 import logging
 import threading
 from contextlib import closing, suppress
+from pathlib import Path
 
+from scrapy.exceptions import UsageError
+
+from serpcrawl.archive.backup import copy_archive
 from serpcrawl.console.command import BatchCommand
 from serpcrawl.errors import UserError
 from serpcrawl.wording import count
@@ -14,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 class Command(BatchCommand):
     def syntax(self) -> str:
-        return "--batch B [--follow]"
+        return "--batch B [--follow] | --copy-to FOLDER"
 
     def short_desc(self) -> str:
         return "Move a batch's results from Redis to the archive"
@@ -22,8 +26,16 @@ class Command(BatchCommand):
     def add_options(self, parser: argparse.ArgumentParser) -> None:
         super().add_options(parser)
         parser.add_argument("--follow", action="store_true", help="keep moving new results, until Ctrl-C")
+        parser.add_argument("--copy-to", type=Path, metavar="FOLDER", help="instead, back the whole archive up there")
 
     def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        if opts.copy_to:
+            if opts.batch is not None or opts.follow:
+                raise UsageError(
+                    "--copy-to copies the whole archive, and takes no --batch or --follow", print_help=False
+                )
+            copied = copy_archive(self.context.archive, opts.copy_to)
+            return logger.info("Copied the archive, with %d snapshots and batches, to %s.", copied, opts.copy_to)
         if opts.spider != SERP:
             raise UserError("The archive holds search results only. For another spider's items, use `export --drain`.")
         batch = self.existing_batch(opts)
@@ -33,6 +45,6 @@ class Command(BatchCommand):
                     logger.info("Following batch %s. Ctrl-C stops it.", batch.name)
                     follow(archiver, self.context.config.redis_timeout, threading.Event())
             archiver.move()
-        logger.info(
+        return logger.info(
             "Moved %s of batch %s to %s.", count(archiver.moved, "result"), batch.name, self.context.archive.root
         )

@@ -15,7 +15,7 @@ class Command(command.Command, BaseRunSpiderCommand):
     interrupted_code = STOPPED
 
     def syntax(self) -> str:
-        return "serp [-a batch=B] [-a keywords=FILE] [-a wait=1] [options]"
+        return "serp [-a batch=B | -a 'batch=*'] [-a keywords=FILE] [-a wait=1] [options]"
 
     def short_desc(self) -> str:
         return "Run one node, until its batch has nothing left"

@@ -2,15 +2,16 @@ import argparse
 import logging
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import orjson
 from scrapy.exceptions import UsageError
 
 from serpcrawl.archive.summary import summaries
 from serpcrawl.console.command import OTHER_SPIDERS, BatchCommand
-from serpcrawl.store.queue.batch import Batch, batch_names
 from serpcrawl.store.queue.status import Status
+from serpcrawl.workflows.outlook import Outlook, outlooks, statuses
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -44,8 +45,8 @@ class Command(BatchCommand):
 
     def _print_json(self, opts: argparse.Namespace) -> None:
         while True:
-            for status in summaries(self.context.archive) if opts.snapshots else self._statuses(opts):
-                print(orjson.dumps(status).decode(), flush=True)
+            for record in summaries(self.context.archive) if opts.snapshots else self._records(opts):
+                print(orjson.dumps(record).decode(), flush=True)
             if not opts.watch:
                 return
             time.sleep(1)
@@ -67,10 +68,10 @@ class Command(BatchCommand):
                 snapshots = summaries(self.context.archive)
                 listing = views.snapshots(snapshots) if snapshots else Text("There are no snapshots yet.")
                 return Group(listing, Text(f"\nArchive: {self.context.archive.root}", style="dim"))
-            statuses = self._statuses(opts)
+            batches = self._statuses(opts)
             if opts.batch is not None:
-                return views.detail(statuses[0], terminal=console.is_terminal)
-            listing = views.overview(statuses) if statuses else Text(f"There are no batches yet.{OTHER_SPIDERS}")
+                return views.detail(*batches[0], terminal=console.is_terminal)
+            listing = views.overview(batches) if batches else Text(f"There are no batches yet.{OTHER_SPIDERS}")
             return Group(listing, Text(f"\nRedis: {self.context.address}", style="dim"))
 
         if opts.watch and console.is_terminal:
@@ -83,10 +84,11 @@ class Command(BatchCommand):
             time.sleep(1)
             console.print("", view())
 
-    def _statuses(self, opts: argparse.Namespace) -> list[Status]:
-        if opts.batch is not None:
-            return [self.batch(opts).status()]
-        return [
-            Batch.find(self.context.client, opts.spider, name).status()
-            for name in batch_names(self.context.client, opts.spider)
-        ]
+    def _records(self, opts: argparse.Namespace) -> list[dict[str, Any]]:
+        return [{**asdict(status), **asdict(outlook)} for status, outlook in self._statuses(opts)]
+
+    def _statuses(self, opts: argparse.Namespace) -> list[tuple[Status, Outlook]]:
+        client = self.context.client
+        shown = statuses(client, opts.spider) if opts.batch is None else [self.batch(opts).status()]
+        found = outlooks(client, opts.spider, shown, are_all=opts.batch is None)
+        return [(status, found[status.batch]) for status in shown]

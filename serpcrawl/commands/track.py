@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from scrapy.exceptions import UsageError
 
+from serpcrawl.console.pushing import print_budget
 from serpcrawl.console.reporting import ReportingCommand
 from serpcrawl.exports.output import Output
 from serpcrawl.keywords.listing import KeywordList
@@ -78,14 +79,14 @@ class Command(ReportingCommand):
         cost = estimate(self.context, tracking)
         there = f"{count(cost.searches, 'search')}, with {count(cost.pages_there, 'page')} there already"
         print(f"Dry run for snapshot {cost.snapshot}: {there}. Nothing was fetched.")
-        for bound, pages in zip(("least", "most"), cost.pages, strict=True):
-            time = duration(cost.limit.seconds_for(pages) if pages else 0)
-            amounts = f"{count(pages, 'page')}, {count(pages * cost.price, 'credit')}"
-            print(f"At {bound} {amounts}, about {time} at {cost.limit.text}.")
+        for bound, (calls, credits) in (("least", cost.least), ("most", cost.most)):
+            time = duration(cost.limit.seconds_for(calls) if calls else 0)
+            print(f"At {bound} {count(calls, 'call')}, {count(credits, 'credit')}, about {time} at {cost.limit.text}.")
         for warning in cost.warnings:
             print(warning)
         if (cap := self.context.config.max_credits) is not None:
-            least, most = (cost.spent + pages * cost.price > cap for pages in cost.pages)
+            least, most = (round(cost.spent + credits, 6) > float(cap) for _, credits in (cost.least, cost.most))
             if most:
                 print(f"SERPCRAWL_MAX_CREDITS={cap} {'would' if least else 'may'} stop it early.")
+        print_budget(cost.budget, cost.most[1])
         return DONE

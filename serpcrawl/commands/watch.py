@@ -4,12 +4,13 @@ import re
 
 from scrapy.exceptions import UsageError
 
-from serpcrawl.console.pushing import PushingCommand, whole_number
+from serpcrawl.console.pushing import PushingCommand, print_budget, whole_number
 from serpcrawl.errors import UserError
 from serpcrawl.policy.values import check_batch_name
 from serpcrawl.watching.receivers import receiver_for
 from serpcrawl.watching.rounds import Keywords, Schedule
 from serpcrawl.worker.lifecycle import DONE, STOPPED
+from serpcrawl.workflows.estimate import budget_of
 from serpcrawl.workflows.watch import daily_cost, watch
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -46,6 +47,7 @@ class Command(PushingCommand):
         provider = self.context.provider_for(keywords.options)
         if opts.dry_run:
             print(daily_cost(self.context, schedule, Keywords(schedule, provider), provider))
+            print_budget(budget_of(self.context, provider), 0)
             return DONE
         name = keywords.batch_name(provider.name) if opts.name is None else check_batch_name(opts.name, "watch")
         return watch(self.context, schedule, receiver_for(opts.output), name)

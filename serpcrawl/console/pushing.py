@@ -14,6 +14,7 @@ from serpcrawl.keywords.entries import clean_params
 from serpcrawl.keywords.places import read_place
 from serpcrawl.keywords.reader import KeywordOptions
 from serpcrawl.providers.search import MAX_PAGES, InvalidSearch, clean_option
+from serpcrawl.store.limiter.budget import Balance
 from serpcrawl.wording import count, duration
 from serpcrawl.workflows.estimate import estimate
 from serpcrawl.workflows.keyword_input import KeywordInput
@@ -77,6 +78,7 @@ class PushingCommand(Command):
                 "jobs": cost.jobs,
                 "credits": cost.credits,
                 "seconds": round(cost.seconds, 1),
+                "budget": cost.budget,
             }
             return print(orjson.dumps({**asdict(cost.report), **figures, "dry_run": True}).decode())
         amounts = f"{'Up to ' if cost.is_upper_bound else ''}{count(cost.jobs, 'job')}, {count(cost.credits, 'credit')}"
@@ -89,7 +91,12 @@ class PushingCommand(Command):
             print(f"The batch also has {left} left from before, for up to {more} more.")
         if cost.passes_cap:
             print(f"SERPCRAWL_MAX_CREDITS={self.context.config.max_credits} would stop it early.")
-        return None
+        return print_budget(cost.budget, cost.credits)
+
+
+def print_budget(budget: Balance | None, most: float) -> None:
+    if budget:
+        print(f"{budget}.{' This may need more.' * (most > budget.left)}")
 
 
 def whole_number(most: int) -> Callable[[str], int]:

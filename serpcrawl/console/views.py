@@ -12,13 +12,21 @@ from rich.text import Text
 from serpcrawl.archive.summary import Summary
 from serpcrawl.store.queue.status import Status
 from serpcrawl.wording import count, duration, per_second, printable, until
+from serpcrawl.workflows.outlook import Outlook
 
 _BREAKER = {"closed": "closed", "checking": "checking the service", "open": "open: paused, and probing"}
 
 
-def overview(batches: list[Status]) -> RenderableType:
-    rows = [(s.batch, _state(s), s.total, s.done, s.failed, s.left, s.credits, len(s.nodes)) for s in batches]
-    return _table(("Batch", "State", "Total", "Done", "Failed", "Left", "Credits", "Nodes"), rows)
+def overview(batches: list[tuple[Status, Outlook]]) -> RenderableType:
+    rows = [
+        (s.batch, _state(s, o), s.total, s.done, s.failed, s.left, s.credits, len(s.nodes), _finish(o), o.waiting_for)
+        for s, o in batches
+    ]
+    header = ("Batch", "State", "Total", "Done", "Failed", "Left", "Credits", "Nodes", "Done in", "Waits for")
+    pools = {status.account: outlook.workers for status, outlook in batches if outlook.workers}
+    notes = [f"Pool of {account}: {count(workers, 'worker')}" for account, workers in pools.items()]
+    notes += dict.fromkeys(str(outlook.budget) for _, outlook in batches if outlook.budget)
+    return Group(_table(header, rows), *map(Text, ["", *notes] if notes else []))
 
 
 def snapshots(summaries: list[Summary]) -> RenderableType:
@@ -29,16 +37,16 @@ def snapshots(summaries: list[Summary]) -> RenderableType:
     return _table(("Snapshot", "Start", "Searches", "Pages", "Credits", "Size", "Sites"), rows)
 
 
-def detail(status: Status, *, terminal: bool) -> RenderableType:
+def detail(status: Status, outlook: Outlook, *, terminal: bool) -> RenderableType:
     provider = f" ({status.provider})" if status.provider else ""
-    parts: list[RenderableType] = [Text(f"Batch {status.batch}{provider}: {_state(status)}", style="bold")]
+    parts: list[RenderableType] = [Text(f"Batch {status.batch}{provider}: {_state(status, outlook)}", style="bold")]
     if terminal:
         parts += [_table(None, [(ProgressBar(max(status.total, 1), status.done + status.failed, width=60),)])]
     counts = ("total", "pending", "delayed", "in_flight", "done", "failed", "credits")
     parts.append(
         _table([name.replace("_", " ").capitalize() for name in counts], [[getattr(status, n) for n in counts]])
     )
-    parts += [Text(), *map(Text, _facts(status))]
+    parts += [Text(), *map(Text, _facts(status, outlook))]
     if status.scope_count > 1 or any(scope["why"] for scope in status.scopes):
         scopes = [(scope["scope"], scope["waiting"], scope["state"], _wait(scope)) for scope in status.scopes]
         title = f"Scope ({len(scopes)} of {status.scope_count:,})" if status.scope_count > len(scopes) else "Scope"
@@ -55,7 +63,15 @@ def detail(status: Status, *, terminal: bool) -> RenderableType:
     return Group(*parts)
 
 
-def _state(status: Status) -> str:
+def _finish(outlook: Outlook) -> str | None:
+    return None if outlook.finishes_in is None else duration(round(outlook.finishes_in))
+
+
+def _state(status: Status, outlook: Outlook) -> str:
+    if status.paused:
+        return "paused"
+    if status.left and not status.nodes and outlook.workers:
+        return "set aside" if outlook.finishes_in is None else "in the pool"
     if status.nodes and status.left:
         if status.breaker != "closed":
             return "paused"
@@ -68,7 +84,13 @@ def _state(status: Status) -> str:
     return "finished" if status.total else "empty"
 
 
-def _facts(status: Status) -> Iterable[str]:
+def _facts(status: Status, outlook: Outlook) -> Iterable[str]:
+    if outlook.waiting_for:
+        yield printable(f"Waits for: {outlook.waiting_for}")
+    if outlook.finishes_in is not None:
+        yield f"Should finish: in {_finish(outlook)} at the full limit, if no more work comes"
+    if outlook.budget:
+        yield str(outlook.budget)
     yield f"Calls: {status.calls:,} ({status.retries:,} retried, {status.throttled:,} throttled)"
     trips = f" ({count(status.breaker_trips, 'trip')} so far)" if status.breaker_trips else ""
     yield f"Breaker: {_BREAKER[status.breaker]}{trips}"
@@ -106,8 +128,8 @@ def _table(header: Iterable[str] | None, rows: Iterable[Iterable[Any]]) -> Table
     cells = [list(row) for row in rows]
     table = Table(box=None, pad_edge=False, show_header=header is not None)
     for index, name in enumerate(header or ()):
-        numeric = bool(cells) and isinstance(cells[0][index], int)
-        prose = name in ("How", "Commonest errors", "Why", "Sites")
+        numeric = bool(cells) and isinstance(cells[0][index], int | float)
+        prose = name in ("How", "Commonest errors", "Why", "Sites", "Waits for")
         table.add_column(name, justify="right" if numeric else "left", overflow="fold", no_wrap=not prose)
     for row in cells:
         table.add_row(*map(_cell, row))
@@ -117,4 +139,4 @@ def _table(header: Iterable[str] | None, rows: Iterable[Iterable[Any]]) -> Table
 def _cell(value: Any) -> RenderableType:
     if isinstance(value, ProgressBar):
         return value
-    return Text(f"{value:,}" if isinstance(value, int) else printable(str(value or "-")))
+    return Text(f"{value:,}" if isinstance(value, int | float) else printable(str(value or "-")))

@@ -33,7 +33,7 @@ class SnapshotExport:
         noun = {"results": "result", "failed": "failed page", "replies": "reply"}[self._content]
         sentences = [f"Wrote {count(self.written, noun)} to {output.name}."]
         if self._content == "replies" and (gone := round(partition.total("pages")) - self.written):
-            sentences.append(f"Not kept: {gone:,}. See SERPCRAWL_KEEP_REPLIES.")
+            sentences.append(f"Pages with no reply of their own: {gone:,}. See SERPCRAWL_KEEP_REPLIES.")
         if self._content == "results" and (failed := sum(1 for _ in reading.failures(partition))):
             sentences.append(f"Missing: {count(failed, 'page')} that failed.")
         if partition.manifest.made_up:

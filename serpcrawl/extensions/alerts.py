@@ -1,10 +1,11 @@
-"""Tells someone, through Apprise, that a run has stopped with work left."""
+"""Tells someone, through Apprise, that a run or a batch has stopped with work left, or that a budget runs out."""
 
 import asyncio
 import logging
 import socket
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from scrapy import signals
@@ -13,6 +14,9 @@ from scrapy.exceptions import NotConfigured
 
 from serpcrawl.errors import UserError
 from serpcrawl.scheduler.node import node_of
+from serpcrawl.store.async_client import Unavailable
+from serpcrawl.store.queue.keys import Keys
+from serpcrawl.store.queue.pool_client import first_to_alert
 from serpcrawl.worker.lifecycle import FAULT
 from serpcrawl.worker.node import Node
 
@@ -56,6 +60,8 @@ class Alerts:
     def __init__(self, crawler: Crawler, node: Node) -> None:
         self._node = node
         self._targets = Targets(node.config.alert_urls)
+        self._sending: set[asyncio.Task[None]] = set()
+        node.alert = self._send_soon
         crawler.signals.connect(self._alert, signal=signals.spider_closed)
 
     @classmethod
@@ -65,9 +71,21 @@ class Alerts:
             raise NotConfigured
         return cls(crawler, node)
 
+    def _send_soon(self, event: str, message: str, once: tuple[Keys, str] | None) -> None:
+        task = asyncio.ensure_future(self._send(event, message, once))
+        self._sending.add(task)
+        task.add_done_callback(self._sending.discard)
+
+    async def _send(self, event: str, message: str, once: tuple[Keys, str] | None) -> None:
+        with suppress(Unavailable):
+            if once and not await self._node.redis.run(first_to_alert(*once)):
+                return
+        await asyncio.to_thread(self._targets.send, f"serpcrawl: {event}", f"On {socket.gethostname()}: {message}.")
+
     async def _alert(self) -> None:
+        await asyncio.gather(*self._sending)
         result, batch = self._node.lifecycle.result, self._node.batch
-        if not (result and batch and self._node.lifecycle.sends_alert):
+        if not (result and batch and self._node.lifecycle.sends_alert and self._node.source.wants_progress):
             return
         if result.exit_code != FAULT and result.reason not in ("credit_cap", "closespider_timeout"):
             return

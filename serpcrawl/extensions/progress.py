@@ -46,7 +46,6 @@ class Progress:
 
     def _start(self) -> None:
         node, limits = self._node, self._node.config.limits
-        assert node.batch
         if not node.source.wants_progress:
             return
         scope = self._account.name if self._account else "each host"
@@ -55,10 +54,13 @@ class Progress:
         at_once = f"{node.config.concurrency} at once"
         if limits.concurrency < node.config.concurrency:
             at_once += f" and {limits.concurrency} a host"
-        logger.info("Batch %s: %s at up to %s%s, %s.", node.batch.keys.batch, scope, node.limit_text, others, at_once)
+        serves = f"Batch {node.batch.keys.batch}" if node.batch else "A pool for every batch"
+        logger.info("%s: %s at up to %s%s, %s.", serves, scope, node.limit_text, others, at_once)
         # Scrapyd can run an installed copy in place of the deployed egg, without a word.
         level = logging.INFO if self._under_scrapyd else logging.DEBUG
         logger.log(level, "serpcrawl %s from %s", serpcrawl.__version__, serpcrawl.__file__)
+        if not node.batch:
+            return
         if self._terminal:
             from serpcrawl.extensions.bar import Bar  # rich is slow to import
 
@@ -106,7 +108,7 @@ class Progress:
         if self._bar:
             self._bar.close()
         result = self._node.lifecycle.result
-        if result and self._node.source.wants_summary:
+        if result and self._node.batch and self._node.source.wants_summary:
             batch_calls = result.status.calls - (self._calls_at_start or 0) if result.status else 0
             for level, line in summarize(self._node, result, batch_calls):
                 logger.log(level, "%s", line)

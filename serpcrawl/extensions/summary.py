@@ -8,6 +8,11 @@ from serpcrawl.wording import count, per_second
 from serpcrawl.worker.lifecycle import FAULT, STOPPED, RunResult
 from serpcrawl.worker.node import Node
 
+_REMEDIES = {
+    "credit_cap": "with a higher SERPCRAWL_MAX_CREDITS ",
+    "budget": "in the next period, or with a higher budget, ",
+}
+
 
 def summarize(node: Node, result: RunResult, batch_calls: int) -> Iterator[tuple[int, str]]:
     """`batch_calls` is how many calls all of the batch's nodes made while this one ran."""
@@ -37,7 +42,7 @@ def summarize(node: Node, result: RunResult, batch_calls: int) -> Iterator[tuple
         )
         yield logging.INFO, f"{advice}. {retry}."
     if result.exit_code in (STOPPED, FAULT):
-        how = "with a higher SERPCRAWL_MAX_CREDITS " if result.reason == "credit_cap" else ""
+        how = _REMEDIES.get(result.reason, "")
         command, rest = node.source.resume_advice()
         yield logging.INFO, f"Run {command} {how}to go on with batch {keys.batch}.{rest}"
         if meter.got_cookies and not node.config.share_cookies:

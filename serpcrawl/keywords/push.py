@@ -5,6 +5,7 @@ import logging
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -15,11 +16,13 @@ from serpcrawl.config import Config
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.listing import KeywordList
 from serpcrawl.keywords.reader import KeywordOptions
+from serpcrawl.policy.credits import to_units
 from serpcrawl.providers import Provider, Search, load_provider
 from serpcrawl.providers.identity import Identity, recipe_of
-from serpcrawl.providers.serving import why_unservable
+from serpcrawl.providers.serving import most_for, scope_of, why_unservable
 from serpcrawl.redact import redact
 from serpcrawl.store import disk
+from serpcrawl.store.limiter.budget import set_budget
 from serpcrawl.store.queue.announcing import Announcement
 from serpcrawl.store.queue.batch import Batch, Pushed
 from serpcrawl.store.queue.jobs import PUSHED, NewJob
@@ -55,7 +58,7 @@ class Push:
         self._source = hashlib.sha256(ascii([os.path.abspath(path) for path in paths]).encode()).hexdigest()[:16]
         self._before_further_parts: Callable[[], object] | None = None
         self.on_kept: Callable[[str, dict[str, str]], None] = lambda search_id, cells: None
-        self.added_unservable = 0
+        self.most_calls = self.most_units = 0
         """Counted by a dry run only."""
         self._chunk: list[NewJob] = []
         self._warned: set[str] = set()
@@ -65,6 +68,7 @@ class Push:
         """`on_wait` is called when the backlog is full, or the input has nothing for now."""
         provider = _provider_if_known(config)
         opened = batch.open(identity=recipe_of(provider))
+        record_terms(batch, provider, config)
         number, unfinished = opened.push, batch.refetch_since(self._source)
         if self.again and self.can_reread:
             batch.begin_refetch(self._source, number)
@@ -137,10 +141,16 @@ class Push:
         def flush() -> None:
             fresh = {job.id: job for job in self._chunk if job.id not in seen}
             seen.update(fresh)
-            unservable = [job for job in fresh.values() if why_unservable(provider, Search.from_payload(job.payload))]
-            self.added_unservable += batch.push(unservable, again_since=again_since, dry_run=True).added
-            pushed = batch.push(list(fresh.values()), again_since=again_since, dry_run=True)
-            self._tally(pushed._replace(read=len(self._chunk)))
+            by_cost, added = defaultdict(list), 0
+            for job in fresh.values():
+                search = Search.from_payload(job.payload)
+                by_cost[
+                    (0, 0) if why_unservable(provider, search) else most_for(provider, search, 0, self.pages)
+                ].append(job)
+            for (calls, units), jobs in by_cost.items():
+                added += (new := batch.push(jobs, again_since=again_since, dry_run=True).added)
+                self.most_calls, self.most_units = self.most_calls + new * calls, self.most_units + new * units
+            self._tally(Pushed(len(self._chunk), added, 0))
 
         self._read(identity_of(batch, config), provider, flush, flush)
 
@@ -178,7 +188,9 @@ class Push:
         while True:
             self._pause(0)
             try:
-                return batch.push(self._chunk, **args)
+                pushed = batch.push(self._chunk, **args)
+                batch.tell_pool()
+                return pushed
             except (redis.RedisError, OSError) as error:
                 if time.monotonic() > give_up_at or disk.refuses_writes(error):
                     raise UserError(
@@ -190,6 +202,17 @@ class Push:
     def _pause(self, seconds: float) -> None:
         if self.abandoned.wait(seconds):
             raise _Abandoned
+
+
+def record_terms(batch: Batch, provider: Provider | None, config: Config) -> None:
+    """The provider, account, cap and budget that are set, for a pool to keep to."""
+    name, scale = (provider.name, provider.credit_scale) if provider else (str(config.provider), 1)
+    scope = scope_of(provider, config.account) if provider else "@".join(filter(None, (name, config.account)))
+    batch.set_terms(name, scope, None if config.max_credits is None else to_units(config.max_credits, scale))
+    if scale != 1:
+        batch.set_field("credit_scale", str(scale))
+    if provider:
+        set_budget(batch.client, scope, config.budget, scale)
 
 
 def identity_of(batch: Batch, config: Config) -> Identity:

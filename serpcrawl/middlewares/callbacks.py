@@ -15,8 +15,8 @@ from scrapy.spidermiddlewares.httperror import HttpError
 from serpcrawl.scheduler.node import node_of
 from serpcrawl.scheduler.request_source import ORIGIN
 from serpcrawl.scheduler.scheduler import Scheduler
-from serpcrawl.worker.claim_loop import TICK
 from serpcrawl.worker.leases import MARKER
+from serpcrawl.worker.loop import TICK
 
 logger = logging.getLogger(__name__)
 

@@ -14,7 +14,7 @@ from serpcrawl.scheduler import replies
 from serpcrawl.scheduler.node import node_of, scrapy_engine
 from serpcrawl.scheduler.queue import COOKIE_HOP, HOST_SLOT
 from serpcrawl.worker.permits import Permits
-from serpcrawl.worker.source import PRICE
+from serpcrawl.worker.source import BATCH, PRICE, WRITTEN
 from serpcrawl.worker.tickets import TICKET, TIMER_GRAIN, Ticket, TurnedAway
 
 _BLIND_MARGIN = 0.1
@@ -49,8 +49,9 @@ class RateLimitMiddleware:
             return response
         if lease and lease.parked:
             return hand_back(node, request)
+        batch = lease.batch if lease else request.meta.get(BATCH, node.batch)
         priority = lease.job.priority if lease else request.priority
-        ticket = Ticket(self._permits, scope, lease, priority, request.meta.get(PRICE, 0))
+        ticket = Ticket(self._permits, scope, lease, batch, priority, request.meta.get(PRICE, 0))
         # A middleware after this one can end the download without a word.
         task = asyncio.current_task()
         assert task
@@ -80,6 +81,8 @@ class RateLimitMiddleware:
         if ticket and isinstance(exception, TurnedAway):
             return hand_back(self._node, request)
         if ticket:
+            if BATCH in request.meta:
+                request.meta[WRITTEN] = ticket.written_at is not None
             self._report(request, exception, ticket, None)
         return None
 

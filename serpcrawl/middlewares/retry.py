@@ -15,6 +15,7 @@ from serpcrawl.middlewares.robots import UnreadRobots
 from serpcrawl.policy.verdict import Kind, Verdict
 from serpcrawl.scheduler.node import node_of
 from serpcrawl.worker.outcome import decide
+from serpcrawl.worker.source import BATCH
 
 
 class RetryMiddleware:
@@ -45,7 +46,9 @@ class RetryMiddleware:
                 self._node.count_stat("serpcrawl/jobs/skipped", 1)
             return None
         if verdict.kind is Kind.FATAL:
-            self._node.lifecycle.halt(verdict.reason or "fatal", verdict.message)
+            self._node.halt(
+                lease.batch if lease else request.meta.get(BATCH), verdict.reason or "fatal", verdict.message
+            )
         retryable = verdict.kind in (Kind.THROTTLED, Kind.TRANSIENT)
         if not lease:
             again = retryable and not self._robots.was_given_up(request)
@@ -60,7 +63,7 @@ class RetryMiddleware:
             attempt.retries_left = self._retries_allowed(request) - used
             wants_the_reply = request.meta.get("dont_retry") or self._spider_handles(request, result)
             attempt.waits_out_throttling = lease.in_redis and not wants_the_reply
-        elif not lease.job.is_control:
+        elif not lease.job.is_control and attempt.pending_for is None:
             return None
         lease.handed_back = decide(attempt, self._node.config.backoff).goes_back
         return request if lease.handed_back else None

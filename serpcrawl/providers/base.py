@@ -105,6 +105,17 @@ class Provider(ABC):
     default_engine: ClassVar[str | None] = None
     """The engine that answers when a search names none."""
 
+    # These are for the built-in providers, and may change.
+    key_scheme: ClassVar[str | None] = None
+    """Basic or Bearer, for a key in the Authorization header."""
+    account_name: ClassVar[str | None] = None
+    """For providers that are one account at one service, and so share a limit and a budget."""
+    credit_scale: ClassVar[int] = 1
+    """Prices and charges are whole numbers of this part of a credit."""
+    whole_depth: ClassVar[bool] = False
+    """One call brings the pages from 1 to the `page` that `call` is given."""
+    download_timeout: ClassVar[int | None] = None
+
     def __init_subclass__(cls) -> None:
         if not hasattr(cls, "name"):
             cls.name = cls.__name__.lower()
@@ -120,6 +131,12 @@ class Provider(ABC):
     @abstractmethod
     def read(self, reply: Reply, search: Search) -> Page:
         """Raises a Failure for anything that is not a result."""
+
+    def call_price(self, search: Search, pages: int) -> int:
+        return self.prices.get(search.type, 1)
+
+    def call_body(self, fields: dict[str, Any]) -> Any:
+        return fields
 
     def calls_per_second(self, reply: Reply) -> int | None:
         """The limit that the reply's headers state."""

@@ -142,6 +142,10 @@ class Page:
     """What the service wants back with the request for the next page."""
     features: dict[str, list[Source] | None] = field(default_factory=dict)
     """The FEATURES that the page showed, each with its sources, or None if the service does not give them."""
+    sizes: list[int] = field(default_factory=list)
+    """The hits on each page, for a reply that brings several."""
+    fetched_at: float | None = None
+    """When the service ran the search, if that may be long before the reply."""
 
 
 def clean_keyword(text: str) -> str:

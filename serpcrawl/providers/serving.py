@@ -75,3 +75,15 @@ def _taken(provider: Provider, search: Search, calls: list[Call]) -> str | None:
 def with_defaults(provider: Provider, search: Search) -> Search:
     """As a result shows it: in the user's spelling."""
     return search._replace(hl=search.hl or provider.default_hl, gl=search.gl or provider.default_gl)
+
+
+def scope_of(provider: Provider, account: str | None) -> str:
+    name = provider.account_name or provider.name
+    return f"{name}@{account}" if account else name
+
+
+def most_for(provider: Provider, search: Search, have: int, pages: int) -> tuple[int, int]:
+    """The most calls that the pages after `have` can take, and their price in the units that Redis counts."""
+    pages = min(pages, provider.last_page or pages)
+    calls = min(1, pages - have) if provider.whole_depth else pages - have
+    return (calls, calls * provider.call_price(search, pages)) if calls > 0 else (0, 0)

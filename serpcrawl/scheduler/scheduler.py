@@ -27,6 +27,8 @@ from serpcrawl.store.queue.jobs import INBOX, REPEATABLE, NewJob
 from serpcrawl.store.queue.worker_client import Claim
 from serpcrawl.worker.claim_loop import ClaimLoop
 from serpcrawl.worker.leases import MARKER, Lease
+from serpcrawl.worker.loop import Loop
+from serpcrawl.worker.pool_loop import PoolLoop
 
 logger = logging.getLogger(__name__)
 
@@ -52,14 +54,19 @@ class Scheduler(scrapy_redis.scheduler.Scheduler):
 
     def open(self, spider: Spider) -> None:
         node, crawler = self._node, self._crawler
-        assert node.batch
         self.spider = spider
-        self.queue = LeasedQueue(node, spider, node.batch.keys["ready"], self.serializer)
+        self.queue = LeasedQueue(node, spider, node.batch.keys["ready"] if node.batch else "", self.serializer)
         self._items = ItemKeeper(crawler, node)
-        self._claim_loop = ClaimLoop(node, node.batch)
+        self._claim_loop: Loop
+        if node.batch:
+            self._claim_loop = ClaimLoop(node, node.batch)
+        else:
+            assert node.pool
+            self._claim_loop = PoolLoop(node, node.pool)
         crawler.signals.connect(self._response_received, signal=signals.response_received)
         crawler.signals.connect(self._request_scheduled, signal=signals.request_scheduled)
-        if str(spider_argument(spider, "wait")).lower() in YES:
+        node.keeps_waiting |= str(spider_argument(spider, "wait")).lower() in YES
+        if node.keeps_waiting:
             crawler.signals.connect(self._keep_waiting, signal=signals.spider_idle)
         if isinstance(spider, RedisMixin):
             address = node.redis.address

@@ -20,6 +20,7 @@ from serpcrawl.archive.folder import Archive
 from serpcrawl.archive.partition import SNAPSHOT, Partition
 from serpcrawl.config import Config
 from serpcrawl.errors import UserError
+from serpcrawl.keywords.push import record_terms
 from serpcrawl.providers import Provider
 from serpcrawl.providers.identity import recipe_of
 from serpcrawl.snapshots.intake import Intake
@@ -76,6 +77,7 @@ class Call(ExitStack):
                 fields.update(results=MADE_UP if made_up else REAL, address=address_of(provider, config))
             self.queue = DrivenBatch(batch, str(archive.id), self.snapshot.id)
             self.queue.open(recipe_of(provider), fields)
+            record_terms(batch, provider, config)
 
     def recover(self, holder: str) -> None:
         """Winds up the call that holds a claim, if it has gone."""
@@ -135,7 +137,10 @@ class Call(ExitStack):
         with snapshot.locked():
             age = time.time() - snapshot.manifest.unfinished.get(self.name, 0)
             if age < RESUMES_FOR:
-                logger.info("Resuming snapshot %s, in which this command began %s ago.", name, duration(round(age)))
+                level = logging.INFO if given or name == date.today().isoformat() else logging.WARNING
+                logger.log(
+                    level, "Resuming snapshot %s, in which this command began %s ago.", name, duration(round(age))
+                )
             elif not given:
                 snapshot.manifest.unfinished[self.name] = time.time()
                 snapshot.save()

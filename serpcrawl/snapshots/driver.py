@@ -65,7 +65,8 @@ class Driver:
 
     def run(self, batch: Batch, config: Config, on_wait: Callable[[], None]) -> None:
         rate = limit_of(self._plan.provider, config).per_second
-        ahead = min(_MOST_AHEAD, config.max_backlog, max(2 * config.concurrency, round(_AHEAD * rate)))
+        posted_at_once = getattr(self._plan.provider, "tasks_per_post", 0)
+        ahead = min(_MOST_AHEAD, config.max_backlog, max(2 * config.concurrency, round(_AHEAD * rate), posted_at_once))
         with self._idle:
             announcement = Announcement(batch, 0)
             try:
@@ -151,7 +152,7 @@ class Driver:
             taken = list(itertools.islice(unasked, min(room, _ASKED_AT_ONCE)))
             needs = [need for need in taken if self._plan.is_open(need)]
             unqueued = len(unasked) - len(taken) + len(needs) + len(self._held)
-            holders = self._queue.ask([_job(need) for need in needs], unqueued)
+            holders = self._queue.ask([_job(need, self._plan.next_depth(need)) for need in needs], unqueued)
             for _ in taken:  # only now, as Redis may have failed
                 unasked.popleft()
             for need, holder in zip(needs, holders, strict=True):
@@ -162,7 +163,9 @@ class Driver:
                     self._held[need] = holder
 
 
-def _job(need: Need) -> PageJob:
+def _job(need: Need, depth: int) -> PageJob:
     page = need.page + 1
     priority = repr(float(need.priority))
-    return PageJob(claim_of(need.key, page), PUSHED + need.search_id, priority, page, need.cursor or "", need.payload)
+    return PageJob(
+        claim_of(need.key, page), PUSHED + need.search_id, priority, page, depth, need.cursor or "", need.payload
+    )

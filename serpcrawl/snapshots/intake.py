@@ -1,6 +1,7 @@
 """Moves what a driven batch has bought, or failed to buy, out of Redis."""
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
 import orjson
@@ -38,7 +39,10 @@ class Intake:
         self._queue, self._batch, self._sink = queue, queue.batch, sink
         self.disbelieved: set[int] = set()
         self._needs = plan.needs if plan else {}
-        self._pages = int(self._batch.field("pages") or 1)
+
+    @cached_property
+    def _pages(self) -> int:
+        return int(self._batch.field("pages") or 1)
 
     def take_pages(self, *, final: bool) -> None:
         """`final` says that no later result can show whether the last empty ones were true."""

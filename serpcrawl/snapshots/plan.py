@@ -4,8 +4,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from serpcrawl.archive.records import search_key
+from serpcrawl.policy.credits import to_credits
 from serpcrawl.providers import Provider, Search
 from serpcrawl.providers.identity import Identity, recipe_of
+from serpcrawl.providers.serving import most_for, why_unservable
 from serpcrawl.ranking.sites import Site
 
 Link = tuple[str | None, str | None]
@@ -29,10 +31,10 @@ class Need:
 
 class Plan:
     def __init__(self, provider: Provider, pages: int, sites: Sequence[Site] = ()) -> None:
-        """With `sites`, a search stops at the page where the last of them is found."""
+        """With `sites`, a search stops at the page where the last of them is found, unless one call brings all."""
         self.provider = provider
         self.pages = pages
-        self.sites = tuple(sites)
+        self.sites = () if provider.whole_depth else tuple(sites)
         self.needs: dict[int, Need] = {}
         self.settled = 0
         self._identity = Identity(recipe_of(provider), provider)
@@ -73,6 +75,21 @@ class Plan:
             self.settled += 1
             need.cursor = None if cursor else ""  # it is of no more use, and the longest part of a need
         return need
+
+    def cost(self) -> tuple[tuple[int, float], tuple[int, float]]:
+        """The least and the most that the open needs take, each in calls and credits."""
+        provider, totals = self.provider, [[0, 0], [0, 0]]
+        for need in filter(self.is_open, self.needs.values()):
+            if not why_unservable(provider, search := Search.from_payload(need.payload)):
+                for total, pages in zip(totals, (self.next_depth(need), need.pages), strict=True):
+                    calls, units = most_for(provider, search, need.page, pages)
+                    total[:] = total[0] + calls, total[1] + units
+        least, most = ((calls, to_credits(units, provider.credit_scale)) for calls, units in totals)
+        return least, most
+
+    def next_depth(self, need: Need) -> int:
+        """The last page that its next call brings."""
+        return need.pages if self.provider.whole_depth else need.page + 1
 
     def pages_left(self, need: Need) -> int:
         """At most."""

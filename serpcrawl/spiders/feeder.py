@@ -44,6 +44,7 @@ class Feeder:
         self._push = push
         self._batch = Batch(node.blocking_redis, node.batch.keys)
         self._loop = asyncio.get_running_loop()
+        node.outlasts_budget = push.is_endless
         if self._batch.is_driven:  # so that whoever finds the driver gone knows that this node has gone with it
             self._batch.set_field("driver_node", node.id)
         node.source.unqueued_work = self.claims_paused = True

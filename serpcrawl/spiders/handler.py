@@ -107,8 +107,8 @@ class ApiDownloadHandler:
         ) as reply:
             body = await self._read(reply)
         request.meta["download_latency"] = time.monotonic() - started
-        for secret in (*secret_headers.values(), *secret_query.values()):
-            if len(secret) >= _LONG_SECRET:
+        for value in (*secret_headers.values(), *secret_query.values()):
+            if len(secret := value.rpartition(" ")[2]) >= _LONG_SECRET:
                 body = redact_body(body, secret)
         return Response(request.url, status=reply.status, headers=reply.raw_headers, body=body)
 

@@ -4,27 +4,33 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any, Self
 
-from scrapy import signals
+from scrapy import Request, signals
 from scrapy.crawler import Crawler
 from scrapy.http import Response
 from scrapy_redis.spiders import RedisSpider
 from twisted.python.failure import Failure
 
 from serpcrawl.archive.records import CURSOR, REPEATED, REPLY
-from serpcrawl.config import DEFAULT_BATCH, Config
+from serpcrawl.config import DEFAULT_BATCH, EVERY_BATCH, Config, take_from_environment
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.push import Push
 from serpcrawl.keywords.reader import KeywordOptions
+from serpcrawl.middlewares.judge import Judge
+from serpcrawl.policy.credits import to_credits
 from serpcrawl.policy.values import parse_switch
+from serpcrawl.policy.verdict import Verdict
 from serpcrawl.providers.hits import complete_hits
 from serpcrawl.providers.search import Page
 from serpcrawl.scheduler.node import node_of
 from serpcrawl.spiders.feeder import Producer
 from serpcrawl.spiders.provenance import is_made_up
+from serpcrawl.spiders.results import Step, steps_of
 from serpcrawl.spiders.service import Service
 from serpcrawl.spiders.source import SearchSource
 from serpcrawl.store.queue.jobs import PUSHED
 from serpcrawl.store.queue.status import timestamp
+from serpcrawl.worker.leases import Lease
+from serpcrawl.worker.source import PRICE
 
 _RESERVED = ("input", "stale", "made_up", CURSOR, REPEATED, REPLY)
 _HANDLER = "serpcrawl.spiders.handler.ApiDownloadHandler"
@@ -54,6 +60,8 @@ class SerpSpider(RedisSpider):
         # Scrapyd adds arguments of its own, which start with an underscore.
         if unknown := [name for name in others if not name.startswith("_")]:
             raise UserError(f"The serp spider has no argument {unknown[0]}. It takes batch, keywords and wait.")
+        if batch == EVERY_BATCH and keywords:
+            raise UserError("A pool has no batch of its own to push keywords to. Use `serpcrawl push`.")
         super().__init__(**others)
         self.batch = batch
         try:
@@ -76,7 +84,10 @@ class SerpSpider(RedisSpider):
         settings = crawler.settings
         if any(settings.getdict("DOWNLOAD_HANDLERS").get(scheme) != _HANDLER for scheme in ("http", "https")):
             raise UserError("Remove DOWNLOAD_HANDLERS: the serp spider's own handler adds the API key and times calls.")
+        take_from_environment(settings)
         service = Service(Config.load(settings))
+        if timeout := service.provider.download_timeout:
+            settings.set("DOWNLOAD_TIMEOUT", timeout, "project")
         self._provider = service.provider
         settings.set("ROBOTSTXT_OBEY", service.provider.obeys_robots, "addon")
         push = self._keywords or None
@@ -88,63 +99,77 @@ class SerpSpider(RedisSpider):
 
     def _opened(self) -> None:
         self._node = node_of(self.crawler)
-        self.serpcrawl_source.open(self._node)
+        self.serpcrawl_source.open(self._node, self.name, self._download)
+
+    async def _download(self, request: Request) -> tuple[Response | Exception, Verdict | None]:
+        """For a call that is no job. With no verdict, it was not sent."""
+        result: Response | Exception
+        try:
+            result = await self.crawler.engine.download_async(request)
+        except Exception as error:
+            result = error
+        return result, Judge(self.crawler).verdict(request, result)
 
     async def start(self) -> AsyncIterator[Any]:
         nothing: tuple[Any, ...] = ()
         for output in nothing:
             yield output
 
-    def parse(self, response: Response) -> dict[str, Any] | None:
+    def parse(self, response: Response) -> list[dict[str, Any]]:
         meta = response.meta
         page: Page | None = meta["page"]
         lease = self._node.leases.of(response.request)
-        if not (page and lease and lease.attempt.verdict):
-            return None
-        job, attempt, entry, cursor = lease.job, lease.attempt, meta["entry"], meta["cursor"]
-        fetched_at = lease.fetched_at or time.time() + self._node.clock_offset
+        if not (page and lease):
+            return []
+        job, attempt, entry = lease.job, lease.attempt, meta["entry"]
+        now = lease.fetched_at or time.time() + self._node.clock_offset
+        fetched_at = min(now, page.fetched_at or now)
         complete_hits(page.hits, meta["sent"], fetched_at)
-        if repeated := cursor.has_seen_all(page):
-            # Some services answer any page number with a page that they gave before.
-            self._note_repeat(job.step, entry.search.keyword)
-            page = Page([], page.request_id)
-        last = page.last or not page.hits or job.step == self._provider.last_page
-        attempt.cursor = "" if last else str(cursor.after(page))
-        if repeated and not job.driven:
-            return None
         # It can test later whether the service still gives hits, unless its hits come and go.
         attempt.repeatable = bool(page.hits) and job.step == 1 and job.id[0] == PUSHED and not entry.search.since
-        attempt.steps = max(job.steps, entry.pages)
-        search = meta["search"].describe()
+        attempt.steps, results = max(job.steps, entry.pages), []
+        for step in steps_of(self._provider, page, job.step, meta["depth_asked"], meta["cursor"]):
+            attempt.cursor, attempt.step = step.cursor, step.number if step.number > job.step else None
+            if step.repeated:
+                self._note_repeat(step.number, entry.search.keyword)
+            result = self._result(lease, meta, step, fetched_at)
+            if job.keep_reply and step.number == job.step:
+                result[REPLY] = response.body.decode(errors="replace")
+            if job.driven:  # past the pipelines: if one dropped the page, the driver would buy it again
+                attempt.items.append(
+                    self.serpcrawl_source.serialize({**result, CURSOR: step.cursor, REPEATED: step.repeated})
+                )
+            elif not step.repeated:
+                results.append(result)
+        return results
+
+    def _result(self, lease: Lease, meta: dict[str, Any], step: Step, fetched_at: float) -> dict[str, Any]:
+        job, verdict, entry, search = lease.job, lease.attempt.verdict, meta["entry"], meta["search"].describe()
+        assert verdict
+        price = job.task["cost"] if job.task else meta[PRICE] if verdict.charged is None else verdict.charged
         result = {
-            "job_id": job.job_id,
+            "job_id": f"{job.job_id.rpartition('-')[0]}-{step.number}",
             "keyword": search.pop("keyword"),
             "provider": self._provider.name,
             **search,
-            "page": job.step,
-            "pages": attempt.steps,
-            "request_id": page.request_id,
-            "credits": lease.attempt.verdict.charged,
+            "page": step.number,
+            "pages": lease.attempt.steps,
+            "request_id": step.page.request_id,
+            "credits": to_credits(price if step.number == job.step else 0, self._provider.credit_scale),
             "attempts": job.attempts + 1,
             "fetched_at": timestamp(fetched_at),
-            "search_id": job.id[1:] if job.id[0] == PUSHED else self.serpcrawl_source.identity.of(entry.search),
-            "results": [{"rank": rank, **hit} for rank, hit in enumerate(page.hits, cursor.ranked + 1)],
-            "serp_features": page.features,
+            "search_id": self.serpcrawl_source.search_id(lease, entry.search),
+            "results": step.hits,
+            "serp_features": step.page.features,
         }
         if entry.input:
             result["input"] = entry.input
-        if is_made_up(page.request_id):
+        if is_made_up(step.page.request_id):
             result["made_up"] = True
-        for name, block in page.extras.items():
+        for name, block in step.page.extras.items():
             if name not in _RESERVED:
                 result.setdefault(name, block)
-        if job.keep_reply:
-            result[REPLY] = response.body.decode(errors="replace")
-        if not job.driven:
-            return result
-        # Past the pipelines: if one dropped the page, the driver would buy it again.
-        attempt.items.append(self.serpcrawl_source.serialize({**result, CURSOR: attempt.cursor, REPEATED: repeated}))
-        return None
+        return result
 
     def _note_repeat(self, page: int, keyword: str) -> None:
         self._node.count_stat("serpcrawl/pages/repeated", 1)

@@ -1,8 +1,11 @@
 """A provider with this node's key and address: turns its calls into requests, and its failures into verdicts."""
 
+import base64
 import hashlib
 import logging
 import os
+from collections.abc import Mapping, Sequence
+from typing import Any
 from urllib.parse import urlencode, urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -14,9 +17,10 @@ from serpcrawl.errors import UserError
 from serpcrawl.policy.rate import RateLimit
 from serpcrawl.policy.values import parse_key
 from serpcrawl.policy.verdict import Kind, Verdict
-from serpcrawl.providers import Failure, Provider, Reply, Transient, load_provider
+from serpcrawl.providers import Call, Failure, Provider, Reply, Transient, load_provider
 from serpcrawl.providers.search import Page, Search
-from serpcrawl.providers.serving import call_for
+from serpcrawl.providers.serving import call_for, scope_of
+from serpcrawl.providers.tasks import NotReady, TaskFailed
 from serpcrawl.redact import protect, protect_url
 from serpcrawl.spiders.prices import Prices
 from serpcrawl.worker.source import Account
@@ -34,32 +38,48 @@ class Service:
         self._base_url = base_url
         key = _find_key(provider, config)
         self._secrets = (
-            {provider.key_header: key} if provider.key_header else {},
+            {provider.key_header: _header_value(provider, key)} if provider.key_header else {},
             {provider.key_parameter: key} if provider.key_parameter else {},
         )
         identity = hashlib.sha256(f"{key} {base_url}".encode()).hexdigest()[:8]
-        scope = f"{provider.name}@{config.account}" if config.account else provider.name
-        self.account = Account(provider.name, scope, urlsplit(base_url).hostname or "", identity)
+        scope, host = scope_of(provider, config.account), urlsplit(base_url).hostname or ""
+        self.account = Account(provider.name, scope, host, identity, config.account or "", provider.credit_scale)
+        for name, amount in (("MAX_CREDITS", config.max_credits), ("BUDGET", config.budget and config.budget.credits)):
+            if amount and amount * provider.credit_scale % 1:
+                raise UserError(
+                    f"SERPCRAWL_{name} is not valid: {provider.name} has whole credits, so use a whole number."
+                )
         self._prices = Prices(provider.name, provider.prices)
         # The URL is encoded here, so Scrapy need not go over it again.
         self._meta: dict[str, object] = {"verbatim_url": True}
         if not config.proxy and (proxy := _system_proxy(base_url)):
             self._meta["proxy"] = proxy
 
-    def price(self, search: Search) -> int:
-        return self._prices.of(search.type)
+    def price(self, search: Search, pages: int = 1) -> int:
+        return self.provider.call_price(search, pages) if self.provider.whole_depth else self._prices.of(search.type)
 
     def credentials(self, url: str) -> tuple[dict[str, str], dict[str, str]]:
         return self._secrets if url.startswith(f"{self._base_url}/") else ({}, {})
 
     def request(self, search: Search, page: int, token: str) -> Request:
-        call = call_for(self.provider, search, page, token)
+        return self.plain(call_for(self.provider, search, page, token))
+
+    def post(self, tasks: Sequence[tuple[Search, int, str]]) -> Request:
+        """Each task is a search, its pages and its tag."""
+        calls = [call_for(self.provider, search, pages, "") for search, pages, _ in tasks]
+        bodies = (self._body({**(call.json or {}), "tag": task[2]}) for call, task in zip(calls, tasks, strict=True))
+        return self.plain(calls[0]).replace(body=orjson.dumps([task for body in bodies for task in body]))
+
+    def _body(self, fields: Mapping[str, Any]) -> Any:
+        return self.provider.call_body({name: value for name, value in fields.items() if value is not None})
+
+    def plain(self, call: Call) -> Request:
         url = f"{self._base_url}/{call.path.lstrip('/')}"
         if call.query:
             url += "?" + urlencode({name: value for name, value in call.query.items() if value is not None})
         if call.json is None:
             return Request(url, headers=call.headers, meta=self._meta, dont_filter=True)
-        body = orjson.dumps({name: value for name, value in call.json.items() if value is not None})
+        body = orjson.dumps(self._body(call.json))
         headers = {"Content-Type": "application/json", **call.headers}
         return Request(url, method="POST", headers=headers, body=body, meta=self._meta, dont_filter=True)
 
@@ -70,14 +90,17 @@ class Service:
             if page.hits and not any(hit.get("url") for hit in page.hits):
                 raise Transient("none of the reply's hits has a link", charged=page.credits)
             verdict = Verdict(Kind.OK, charged=page.credits, empty=not page.hits and reply.page == 1)
+        except (NotReady, TaskFailed):
+            raise
         except Failure as failure:
             verdict, page = failure.verdict, None
         except Exception as error:
             logger.debug("%s could not read a reply", self.provider.name, exc_info=True)
             verdict, page = Verdict(Kind.TRANSIENT, f"the reply has an unexpected shape ({error!r})"), None
-        if verdict.charged is not None:
+        # With a whole depth the price differs from call to call, so nothing is learned from one.
+        if not self.provider.whole_depth and verdict.charged is not None:
             verdict.charged = self._prices.count(search.type, verdict.charged)
-        elif page:
+        elif not self.provider.whole_depth and page:
             verdict.charged = self.price(search)
         verdict.calls_per_second = self.provider.calls_per_second(reply)
         return verdict, page
@@ -85,6 +108,15 @@ class Service:
 
 def limit_of(provider: Provider, config: Config) -> RateLimit:
     return config.limits.limit_for(urlsplit(config.api_url or provider.base_url or "").hostname or "")
+
+
+def _header_value(provider: Provider, key: str) -> str:
+    if provider.key_scheme == "Basic":
+        if ":" not in key:
+            raise UserError(f"The key of {provider.name} is its API login and password, as login:password.")
+        protect(key.partition(":")[2])
+        protect(key := base64.b64encode(key.encode()).decode())
+    return f"{provider.key_scheme} {key}" if provider.key_scheme else key
 
 
 def _find_key(provider: Provider, config: Config) -> str:

@@ -18,16 +18,20 @@ from serpcrawl.providers import Reply
 from serpcrawl.providers.identity import Identity, recipe_of
 from serpcrawl.providers.search import InvalidSearch, Search
 from serpcrawl.providers.serving import why_unservable, with_defaults
+from serpcrawl.providers.tasks import TaskProvider
+from serpcrawl.spiders.collecting import note_lost_post, read_task
 from serpcrawl.spiders.cursor import Cursor
 from serpcrawl.spiders.feeder import Feeder, Producer
 from serpcrawl.spiders.provenance import Provenance
 from serpcrawl.spiders.service import Service
+from serpcrawl.spiders.tasks import Download, TaskDesk
 from serpcrawl.store.queue.batch import Batch
 from serpcrawl.store.queue.jobs import EMPTIES_CONTROL, PUSHED, Job
+from serpcrawl.store.queue.worker_client import WorkerClient
 from serpcrawl.wording import printable
 from serpcrawl.worker.leases import Lease
 from serpcrawl.worker.node import Node
-from serpcrawl.worker.source import PRICE, JobSource
+from serpcrawl.worker.source import PRICE, READER, JobSource
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +39,7 @@ _EMPTY_CONTROL = (
     "many searches in a row had no hits, and so has a control search, which cannot be right. The service may have "
     "changed its replies. Those searches are queued again, and their empty results are left out of exports"
 )
+_NO_TASK = "00000000-0000-0000-0000-000000000000"
 _ROBOTS_ADVICE = "Crawling it anyway is your decision: set ROBOTSTXT_OBEY=False"
 
 
@@ -57,16 +62,18 @@ class SearchSource(JobSource):
         self._push = push
         self._call_budget = call_budget
         self._feeder: Feeder | None = None
+        self._desk: TaskDesk | None = None
+        self._batches: dict[str, tuple[Provenance, Identity]] = {}
         self._last_empty = Search("")
         self._to_json = ScrapyJSONEncoder().default
 
     def joined(self, batch: Batch, identity_recipe: str | None) -> None:
         provider = self._service.provider
         self.is_driven = batch.is_driven
-        self._provenance = Provenance(batch, provider, self._service.config)
-        self._provenance.check()
-        self.identity = Identity(identity_recipe, provider)
-        if self.identity.defaults not in (None, (provider.default_hl, provider.default_gl)):
+        provenance, identity = Provenance(batch, provider, self._service.config), Identity(identity_recipe, provider)
+        provenance.check()
+        self._batches[batch.name] = provenance, identity
+        if identity.defaults not in (None, (provider.default_hl, provider.default_gl)):
             logger.warning(
                 "Batch %s was first pushed with another provider, so rows that differ only in that one's default "
                 "language or country count as duplicates. To tell them apart, push to a new batch with %s set.",
@@ -74,13 +81,20 @@ class SearchSource(JobSource):
                 provider.name,
             )
 
-    def open(self, node: Node) -> None:
+    def search_id(self, lease: Lease, search: Search) -> str:
+        return lease.job.id[1:] if lease.job.id[0] == PUSHED else self._about(lease)[1].of(search)
+
+    def open(self, node: Node, spider: str, download: Download) -> None:
         self._node = node
         self._feeder = Feeder(node, self._push) if self._push else None
+        if isinstance(provider := self._service.provider, TaskProvider):
+            self._desk = TaskDesk(node, self._service, provider, spider, download)
 
     def close(self) -> None:
         if self._feeder:
             self._feeder.abandon()
+        if self._desk:
+            self._desk.close()
 
     def unservable_rows(self) -> int:
         return self._push.report.unservable if self._push else 0
@@ -102,18 +116,25 @@ class SearchSource(JobSource):
     def resume_advice(self) -> tuple[str, str]:
         return self._push.resume_advice(all_queued=not self.unqueued_work) if self._push else super().resume_advice()
 
+    def room_to_post(self, batch: WorkerClient) -> int | None:
+        return self._desk.room(batch) if self._desk else None
+
+    def keeps(self, lease: Lease) -> bool:
+        job = lease.job
+        if not self._desk or job.is_control or job.task or not (entry := self._entry(lease)):
+            return False
+        self._desk.add(lease, self._service.provider.canonical(entry.search), self._depth(entry, job))
+        return True
+
     def request_for(self, lease: Lease) -> Request | None:
         job = lease.job
         if job.is_control:
             lease.attempt.repeatable = True
             return self._request(Entry(self._control_search(job)), job)
-        try:
-            entry = Entry(Search.from_payload(job.payload)) if job.id[0] == PUSHED else read_entry(job.payload)
-        except (InvalidSearch, UnicodeDecodeError) as error:
-            lease.attempt.unreadable = f"unreadable entry: {error}"
+        if job.task and "id" not in job.task:
+            note_lost_post(lease, self._node)
             return None
-        lease.attempt.unreadable = why_unservable(self._service.provider, entry.search)
-        return None if lease.attempt.unreadable else self._request(entry, job)
+        return self._request(entry, job) if (entry := self._entry(lease)) else None
 
     def scope_of(self, request: Request) -> str:
         return self._service.account.scope
@@ -135,10 +156,14 @@ class SearchSource(JobSource):
 
     def credentials(self, request: Request) -> tuple[dict[str, str], dict[str, str]]:
         """The headers and query parameters to add as the request is sent."""
-        return self._service.credentials(request.url) if "search" in request.meta else ({}, {})
+        return (
+            self._service.credentials(request.url) if "search" in request.meta or READER in request.meta else ({}, {})
+        )
 
     def judge(self, request: Request, result: Response | Exception) -> Verdict | None:
         meta = request.meta
+        if reader := meta.get(READER):
+            return reader(Reply(result.status, result.body, result.headers)) if isinstance(result, Response) else None
         if "search" not in meta:
             return _judge_robots_file(result) if request.url.endswith("/robots.txt") else None
         if compat.is_forbidden_by_robots(result):
@@ -149,9 +174,13 @@ class SearchSource(JobSource):
             return None
         job: Job = meta["job"]
         reply = Reply(result.status, result.body, result.headers, job.step, meta["cursor"].token, job.attempts + 1)
-        verdict, page = self._service.read(reply, meta["sent"])
-        meta["page"] = page
-        if page and (objection := self._provenance.objection(page.request_id)):
+        lease = self._node.leases.behind(request)
+        assert lease
+        if self._desk:
+            verdict, meta["page"] = read_task(lease, self._service, reply, meta["sent"])
+        else:
+            verdict, meta["page"] = self._service.read(reply, meta["sent"])
+        if (page := meta["page"]) and (objection := self._about(lease)[0].objection(page.request_id)):
             return Verdict(Kind.FATAL, objection, "made_up", charged=verdict.charged)
         if verdict.empty and job.is_control:
             # A service of the user's own, such as a catalogue, need have no hits for a made-up search.
@@ -162,6 +191,25 @@ class SearchSource(JobSource):
         elif verdict.empty:
             self._last_empty = meta["search"]
         return verdict
+
+    def _about(self, lease: Lease) -> tuple[Provenance, Identity]:
+        assert lease.batch
+        return self._batches[lease.batch.keys.batch]
+
+    def _entry(self, lease: Lease) -> Entry | None:
+        job = lease.job
+        try:
+            entry = Entry(Search.from_payload(job.payload)) if job.id[0] == PUSHED else read_entry(job.payload)
+        except (InvalidSearch, UnicodeDecodeError) as error:
+            lease.attempt.unreadable = f"unreadable entry: {error}"
+            return None
+        lease.attempt.unreadable = why_unservable(self._service.provider, entry.search)
+        return None if lease.attempt.unreadable else entry
+
+    def _depth(self, entry: Entry, job: Job) -> int:
+        """The last page that the job's call asks for."""
+        provider, pages = self._service.provider, max(job.steps, entry.pages)
+        return min(pages, provider.last_page or pages) if provider.whole_depth else job.step
 
     def _control_search(self, job: Job) -> Search:
         if job.payload:
@@ -174,11 +222,16 @@ class SearchSource(JobSource):
     def _request(self, entry: Entry, job: Job) -> Request:
         service, cursor = self._service, Cursor.parse(job.cursor)
         sent = service.provider.canonical(entry.search)
-        request = service.request(sent, job.step, cursor.token)
+        depth = job.task["pages"] if job.task else self._depth(entry, job)
+        if self._desk:
+            # A control call asks for a task that does not exist, which costs nothing.
+            request = service.request(sent._replace(params=()), depth, job.task["id"] if job.task else _NO_TASK)
+        else:
+            request = service.request(sent, depth, cursor.token)
         request.meta.update(
             search=with_defaults(service.provider, entry.search), sent=sent, entry=entry, job=job, cursor=cursor
         )
-        request.meta[PRICE] = service.price(sent)
+        request.meta.update({PRICE: 0 if self._desk else service.price(sent, depth), "depth_asked": depth})
         request.callback, request.errback = self._callback, self._errback
         return request
 

@@ -32,5 +32,10 @@ def _article(hit: dict[str, Any]) -> str:
     if host == "toutiao.com" and (article := _TOUTIAO.match(url.path)):
         return f"{host} {article[1]}"
     pairs = parse_qsl(url.query, keep_blank_values=True, errors="backslashreplace")
-    query = sorted(pair for pair in pairs if not _TRACKING.fullmatch(pair[0]))
+    # A numbered `ref` may be the article's own, and on a site's root so may a route such as #/story/1.
+    query = sorted(
+        (name, value) for name, value in pairs if not _TRACKING.fullmatch(name) or (name == "ref" and value.isdecimal())
+    )
+    if not url.path.strip("/") and url.fragment.startswith(("/", "!")):
+        return f"{host} #{url.fragment.partition('?')[0]} {query}"
     return f"{host} {unquote(url.path, errors='backslashreplace').rstrip('/')} {query}"

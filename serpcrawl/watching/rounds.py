@@ -16,8 +16,8 @@ from serpcrawl.keywords.reader import KeywordOptions, Row
 from serpcrawl.keywords.report import Report
 from serpcrawl.providers import Provider
 from serpcrawl.snapshots.driver import Driver
-from serpcrawl.store.queue.batch import Batch
-from serpcrawl.store.queue.driven import BatchGone, DrivenBatch
+from serpcrawl.store.queue.batch import Batch, BatchGone
+from serpcrawl.store.queue.driven import DrivenBatch
 from serpcrawl.watching.courier import Courier
 from serpcrawl.watching.memory import Memory
 from serpcrawl.watching.round import Round
@@ -95,7 +95,10 @@ class Rounds:
             try:
                 if self.finished and self._keywords.refresh():
                     self._on_change()
-                self._troubles.end(KEYWORDS)
+                if self._keywords.rows:
+                    self._troubles.end(KEYWORDS)
+                else:
+                    self._troubles.begin(KEYWORDS, "The keyword file has no keyword, so nothing is fetched")
             except UserError as error:
                 self._troubles.begin(KEYWORDS, f"The last list of keywords is used. {error}")
             self.current = Round(

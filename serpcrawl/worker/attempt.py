@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import dataclass, field
+from typing import Any
 
 from serpcrawl.policy.verdict import Verdict
 from serpcrawl.store.queue.jobs import Job, NewJob
@@ -19,6 +20,8 @@ class Attempt:
     retries_left: int = 0
     waits_out_throttling: bool = True  # False if its own rules count a 429 as a failed try
     repeatable: bool = False  # it may be sent again, as a control call
+    pending_for: float | None = None  # its task is not ready: seconds until the next look
+    task: dict[str, Any] | None = None  # to store in place of its task; empty for none
 
     # From the limiter.
     interrupted: bool = False  # the call was not let go, or the node closed before the work was whole
@@ -40,3 +43,4 @@ class Attempt:
     items: list[bytes] = field(default_factory=list)
     cursor: str | None = None  # where a next step would start; empty if there is none
     steps: int = 1
+    step: int | None = None  # the last that its reply brought

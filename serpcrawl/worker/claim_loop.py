@@ -1,49 +1,35 @@
-"""The one task that talks to Redis for the queue. Each turn pushes, then settles, then claims."""
+"""The loop of a node that serves one batch. Each turn pushes, then settles, then claims."""
 
-import asyncio
 import itertools
 import logging
 import math
 import time
 from contextlib import suppress
 
-from serpcrawl.store.async_client import RETRY_PAUSE, Unavailable
+from serpcrawl.store.async_client import Unavailable
 from serpcrawl.store.queue.batch import Pushed
-from serpcrawl.store.queue.jobs import Job
 from serpcrawl.store.queue.worker_client import Claim, Demand, WorkerClient
 from serpcrawl.wording import count
-from serpcrawl.worker.demand import demand, free_slots
 from serpcrawl.worker.lifecycle import RunResult, StopCause
+from serpcrawl.worker.loop import CHUNK, HEARTBEAT, TICK, Loop
 from serpcrawl.worker.node import Node
-from serpcrawl.worker.scopes import LEAD
-from serpcrawl.worker.settling import Settler
 
 logger = logging.getLogger(__name__)
 
-TICK = 0.05
 _POLL, _SLOW_POLL = 0.08, 0.5  # how often a node with room looks for work; an idle one can leave that to the watcher
-_HEARTBEAT, _IDLE_HEARTBEAT = 1.0, 2.0
-_CHUNK = 100
-_LAST_TRIES = 30  # seconds for which a closing node tries to store what it holds
+_IDLE_HEARTBEAT = 2.0
 
 
-class ClaimLoop:
+class ClaimLoop(Loop):
     def __init__(self, node: Node, batch: WorkerClient) -> None:
-        self._node = node
         self._batch = batch
-        self._settler = Settler(node)
         self._last_demand = Demand()
-        self._recovering = self._finishing = False
         self._is_watcher = True
-        self._next_claim = self._next_poll = self._next_heartbeat = 0.0
-        self._task = asyncio.ensure_future(self._run())
+        self._next_poll = self._next_heartbeat = 0.0
+        super().__init__(node)
 
-    async def finish(self, reason: str, *, forget_requests: bool) -> None:
-        """Store what is left, and record how the run ended. If this is cut short, the leases expire."""
+    async def _leave(self, reason: str, *, forget_requests: bool) -> None:
         node, lifecycle = self._node, self._node.lifecycle
-        self._finishing = True
-        node.wakeup.set()
-        await self._task
         cause, status = lifecycle.stop_cause or StopCause.from_scrapy(reason), None
         with suppress(Unavailable):
             if cause.reason not in ("redis_gone", "batch_gone"):
@@ -60,29 +46,6 @@ class ClaimLoop:
             with suppress(Unavailable):
                 lifecycle.sends_alert = bool(await node.redis.run(leave))
 
-    async def _run(self) -> None:
-        node, give_up_at = self._node, math.inf
-        while True:
-            await node.wakeup.wait(self._pause())
-            if self._finishing:
-                give_up_at = min(give_up_at, time.monotonic() + _LAST_TRIES)
-            try:
-                await self._turn()
-            except Unavailable:
-                self._recovering, node.last_claim = True, Claim()
-                node.lifecycle.check_outage()
-                if self._finishing and (self._hopeless() or time.monotonic() > give_up_at):
-                    return None
-                await asyncio.sleep(RETRY_PAUSE)
-            except Exception as error:
-                node.lifecycle.crash(error)
-                while not node.engine.running and not self._finishing:
-                    await asyncio.sleep(TICK)
-                return node.engine.close("internal_error")
-            else:
-                if self._finishing and not (len(node.leases) or node.outbox):
-                    return None
-
     @property
     def _poll(self) -> float:
         return _SLOW_POLL if self._node.last_claim.idle and not self._is_watcher else _POLL
@@ -93,18 +56,9 @@ class ClaimLoop:
         longest = TICK if len(self._node.leases) else self._poll
         return max(0.001, min([longest, *(moment - now for moment in moments if moment > now)]))
 
-    def _hopeless(self) -> bool:
-        """Whether waiting for Redis at the close is of no use."""
-        node = self._node
-        worth_storing = node.outbox.jobs or node.outbox.loose_items or any(lease.attempt.sent for lease in node.leases)
-        return not worth_storing or node.redis.outage > node.config.redis_timeout
-
     async def _turn(self) -> None:
         node, now = self._node, time.monotonic()
-        if node.lifecycle.closing:
-            cause = node.lifecycle.stop_cause
-            node.engine.close(cause.reason if cause else "closespider_timeout")
-        elif now < self._next_poll and self._well_stocked():
+        if now < self._next_poll and self._well_stocked():
             return
         claim = node.last_claim
         self._settler.collect(more_to_come=claim.waiting != 0 or bool(node.leases.active) or node.source.unqueued_work)
@@ -116,41 +70,23 @@ class ClaimLoop:
                 await self._push()
             await self._exchange(wanted)
 
-    def _well_stocked(self) -> bool:
-        """While enough jobs wait at the limiter, one turn can serve several calls."""
-        account = self._node.scopes.account
-        return account is not None and len(account.unsent) > max(1, account.rate * LEAD / 2)
-
-    def _demand(self) -> Demand:
-        node = self._node
-        slots = free_slots(node)
-        if node.lifecycle.closing or not node.engine.takes_requests():
-            return Demand()
-        if node.pipelines.paused_at is not None:
-            probe, sample = node.pipelines.take_probe()
-            self._settler.collect(more_to_come=True)
-            self._next_claim = 0
-            return demand(node, min(slots, 1) if probe else 0, other_hosts=False)._replace(sample=sample)
-        if started := node.memory.start(slots):
-            node.engine.wake()
-        return demand(node, slots - started, other_hosts=node.last_claim.hosts > 1)
-
     async def _worth_claiming(self, wanted: Demand, now: float) -> bool:
         claim = self._node.last_claim
         if not wanted.wanted:
             return False
-        if now >= self._next_claim or (claim.more and (claim.jobs or wanted != self._last_demand)):
+        expects_work, self._node.expects_work = self._node.expects_work, False
+        if expects_work or now >= self._next_claim or (claim.more and (claim.jobs or wanted != self._last_demand)):
             return True
         if now < self._next_poll:
             return False
         self._next_poll = now + self._poll
-        return bool(await self._node.redis.run(self._batch.any_work()))
+        return not claim.held and bool(await self._node.redis.run(self._batch.any_work()))
 
     async def _push(self) -> None:
         node, outbox = self._node, self._node.outbox
         node.last_claim = node.last_claim._replace(waiting=None)
-        for _ in range(math.ceil(len(outbox.jobs) / _CHUNK)):
-            jobs = list(itertools.islice(outbox.jobs, _CHUNK))
+        for _ in range(math.ceil(len(outbox.jobs) / CHUNK)):
+            jobs = list(itertools.islice(outbox.jobs, CHUNK))
             pushed = Pushed.parse(await node.redis.run(self._batch.push(jobs, outbox.jobs_pushed)))
             outbox.jobs_pushed += len(jobs)
             for _ in jobs:
@@ -160,7 +96,7 @@ class ClaimLoop:
 
     async def _exchange(self, wanted: Demand) -> None:
         node, batch, outbox, now = self._node, self._batch, self._node.outbox, time.monotonic()
-        ended, loose, halt = outbox.settlements[:_CHUNK], outbox.loose_items[:_CHUNK], node.lifecycle.halt_to_report
+        ended, loose, halt = outbox.settlements[:CHUNK], outbox.loose_items[:CHUNK], node.lifecycle.halt_to_report
         waits = list(node.scopes.waits.values())
         calls = []
         if heartbeat := self._recovering or now >= self._next_heartbeat:
@@ -179,15 +115,12 @@ class ClaimLoop:
             self._is_watcher = bool(replies[0])
         if halt:
             node.lifecycle.halt_to_report = None
-        for wait in waits:
-            if node.scopes.waits.get(wait.scope) is wait:
-                del node.scopes.waits[wait.scope]
+        node.scopes.forget_waits(waits)
         del outbox.settlements[: len(ended)], outbox.loose_items[: len(loose)]
-        for index, (lease, settlement) in enumerate(ended):
-            self._settler.confirm(lease, settlement, replies[-2][index].decode() if replies[-2] else "stale")
+        self._confirm(ended, replies[-2] if ended else ())
         self._take(batch.read_claim(replies[-1]), wanted, wake_engine=heartbeat or bool(ended))
         if heartbeat:
-            gap = _IDLE_HEARTBEAT if node.last_claim.idle else _HEARTBEAT
+            gap = _IDLE_HEARTBEAT if node.last_claim.idle else HEARTBEAT
             self._next_heartbeat = now + min(gap, node.config.lease / 3)
 
     def _take(self, claim: Claim, wanted: Demand, *, wake_engine: bool) -> None:
@@ -200,7 +133,7 @@ class ClaimLoop:
         for listener in node.claim_listeners:
             listener(claim)
         for job in claim.jobs:
-            self._accept(job, wanted)
+            self._accept(job, self._batch, wanted)
         if claim.jobs or claim.idle != node.last_claim.idle or (wake_engine and not len(node.leases)):
             node.engine.wake()
         node.last_claim, self._last_demand = claim, wanted
@@ -211,16 +144,3 @@ class ClaimLoop:
         self._next_claim, self._next_poll = now + pause, now + (TICK if claim.more else self._poll)
         if node.outbox or (claim.jobs and claim.more and not node.scopes.account):
             node.wakeup.set()
-
-    def _accept(self, job: Job, wanted: Demand) -> None:
-        node = self._node
-        lease = node.leases.add(job)
-        scope = node.scopes.get(job.scope) if job.scope else None
-        if scope and job.scope not in wanted.rooms:
-            scope.reserved = True
-        if request := node.source.request_for(lease):
-            node.leases.run(lease, request, node.source.scope_of(request))
-        else:
-            self._settler.end(lease)
-        if scope:
-            node.scopes.retire(scope)

@@ -30,7 +30,11 @@ def demand(node: Node, slots: int, *, other_hosts: bool) -> Demand:
         return Demand()
     now = time.monotonic()
     if account := node.scopes.account:
-        return Demand(node.source.limit_claim(min(slots, account.room(now))))
+        # What is posted is paid for, so a spent budget does not hold its collection.
+        if node.spending.is_held and not node.task_endpoints():
+            return Demand()
+        to_post = node.source.room_to_post(node.batch) if node.batch else None
+        return Demand(node.source.limit_claim(min(slots, account.room(now))), to_post=to_post)
     rooms = {}
     for scope in node.scopes:
         room = scope.fair_room(now, slots) if other_hosts else scope.room(now)

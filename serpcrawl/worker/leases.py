@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from serpcrawl.store.queue.jobs import Job
+from serpcrawl.store.queue.worker_client import WorkerClient
 from serpcrawl.worker.attempt import Attempt
 from serpcrawl.worker.engine import Engine
 from serpcrawl.worker.scopes import Scope, Scopes
@@ -20,6 +21,7 @@ MARKER = "serpcrawl_lease"
 class Lease:
     serial: int
     attempt: Attempt
+    batch: WorkerClient | None = None
     request: Any = None
     scope: Scope | None = None
     started: bool = False  # the engine has its request
@@ -65,8 +67,8 @@ class LeaseTable:
     def __iter__(self) -> Iterator[Lease]:
         return iter(self._all.values())
 
-    def add(self, job: Job) -> Lease:
-        lease = Lease(next(self._serials), Attempt(job))
+    def add(self, job: Job, batch: WorkerClient | None) -> Lease:
+        lease = Lease(next(self._serials), Attempt(job), batch)
         self._all[lease.serial] = lease
         return lease
 

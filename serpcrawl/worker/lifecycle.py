@@ -25,6 +25,10 @@ class StopCause:
     fault: bool
 
     @classmethod
+    def masked(cls, reason: str, message: str, *, fault: bool = True) -> "StopCause":
+        return cls(reason, printable(redact(message), 600), fault)
+
+    @classmethod
     def from_scrapy(cls, reason: str) -> "StopCause":
         known = {
             "shutdown": "a signal asked for it",
@@ -50,6 +54,13 @@ class RunResult:
         return cls(FAULT if cause.fault else STOPPED, cause.reason, cause.message, status)
 
 
+def halt_message(reason: str, message: str, config: Config) -> str:
+    if reason != "breaker":
+        return message
+    grace = duration(config.breaker_grace)
+    return f"the breaker tripped, and the service did not recover in {grace}. Its last error: {message}"
+
+
 class Lifecycle:
     def __init__(self, config: Config, engine: Engine, redis: AsyncClient, wakeup: Wakeup) -> None:
         self._config = config
@@ -69,7 +80,7 @@ class Lifecycle:
     def stop(self, reason: str, message: str, *, fault: bool) -> None:
         """Send nothing more, let calls under way finish, and release the rest. A fault outranks another cause."""
         if self.stop_cause is None or (fault and not self.stop_cause.fault):
-            self.stop_cause = StopCause(reason, printable(redact(message), 600), fault)
+            self.stop_cause = StopCause.masked(reason, message, fault=fault)
         self._engine.close(self.stop_cause.reason)
         self._wakeup.set()
 
@@ -81,10 +92,7 @@ class Lifecycle:
 
     def follow_halt(self, reason: str, message: str) -> None:
         """Stop, as the batch has been halted."""
-        if reason == "breaker":
-            grace = duration(self._config.breaker_grace)
-            message = f"the breaker tripped, and the service did not recover in {grace}. Its last error: {message}"
-        self.stop(reason, message, fault=True)
+        self.stop(reason, halt_message(reason, message, self._config), fault=True)
 
     def crash(self, error: BaseException) -> None:
         logger.error("Internal error", exc_info=error)

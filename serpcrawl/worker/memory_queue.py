@@ -32,7 +32,7 @@ class MemoryQueue:
             return False
         if unique:
             self._seen.add(job_id)
-        lease = self._node.leases.add(Job(job_id, "", job_id, priority=request.priority))
+        lease = self._node.leases.add(Job(job_id, "", job_id, priority=request.priority), self._node.batch)
         lease.request, lease.parent = request, parent
         if parent:
             parent.open_children += 1

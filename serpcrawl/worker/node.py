@@ -12,11 +12,15 @@ from typing import Any
 import redis
 
 import serpcrawl
-from serpcrawl.config import Config
+from serpcrawl.config import EVERY_BATCH, Config
 from serpcrawl.errors import UserError
+from serpcrawl.policy.credits import to_units
+from serpcrawl.policy.rate import MAX_SECONDS
 from serpcrawl.store.async_client import AsyncClient
 from serpcrawl.store.connection import Address, check_server
-from serpcrawl.store.queue.batch import Batch, OldNodesAtWork, Opened
+from serpcrawl.store.limiter.budget import budget_key, set_budget
+from serpcrawl.store.limiter.client import LimiterClient
+from serpcrawl.store.queue.batch import Batch, OldNodesAtWork
 from serpcrawl.store.queue.keys import Keys
 from serpcrawl.store.queue.status import Status
 from serpcrawl.store.queue.worker_client import Claim, WorkerClient
@@ -27,8 +31,11 @@ from serpcrawl.worker.memory_queue import MemoryQueue
 from serpcrawl.worker.meter import Meter
 from serpcrawl.worker.outbox import Outbox
 from serpcrawl.worker.pipeline_guard import PipelineGuard
-from serpcrawl.worker.scopes import Scopes
+from serpcrawl.worker.pool import Pool
+from serpcrawl.worker.scopes import Scope, Scopes
+from serpcrawl.worker.settling import Settler
 from serpcrawl.worker.source import JobSource
+from serpcrawl.worker.spending import Spending
 from serpcrawl.worker.wakeup import Wakeup
 
 logger = logging.getLogger(__name__)
@@ -58,7 +65,14 @@ class Node:
         seconds, micros = self.blocking_redis.time()
         self.clock_offset = seconds + micros / 1e6 - time.time()  # add it to this node's clock to get Redis's
         self.redis = AsyncClient(address)
-        self.batch: WorkerClient | None = None  # stays None when the limiter is used alone
+        self.batch: WorkerClient | None = None  # stays None in a pool, and when the limiter is used alone
+        self.pool: Pool | None = None
+        self.keeps_waiting = False  # it is a worker, which no empty batch or spent budget ends
+        self.outlasts_budget = False  # it waits for the next period though it is no worker, as a watch does
+        self.expects_work = False  # the next turn is to claim
+
+        self.alert: Callable[[str, str, tuple[Keys, str] | None], None] = lambda event, message, once: None
+        """`once` is a batch and a mark, by which only one of the nodes that see an event tells of it."""
 
         self.wakeup = Wakeup()  # set when the claim loop may have something to do
         self.lifecycle = Lifecycle(config, engine, self.redis, self.wakeup)
@@ -68,6 +82,8 @@ class Node:
         self.memory = MemoryQueue(self)
         self.pipelines = PipelineGuard(config, self.lifecycle)
         self.outbox = Outbox()
+        self.settler = Settler(self)
+        self.spending = Spending(self)
         self.last_claim = Claim()
         self.open_breakers: Mapping[str, str] = {}  # each scope's last error
         self.claim_listeners: list[Callable[[Claim], None]] = []
@@ -76,14 +92,75 @@ class Node:
     def has_work_in_hand(self) -> bool:
         return bool(len(self.leases) or self.outbox or self.source.unqueued_work)
 
+    @property
+    def max_units(self) -> int | None:
+        """SERPCRAWL_MAX_CREDITS, as Redis counts it."""
+        cap, account = self.config.max_credits, self.source.account
+        return None if cap is None else to_units(cap, account.credit_scale if account else 1)
+
     def join(self, keys: Keys) -> None:
         try:
-            Batch.find(self.blocking_redis, keys.spider, keys.batch)
-            opened = self._open(batch := Batch(self.blocking_redis, keys))
-            self.source.joined(batch, opened.identity)
+            if account := self.source.account:
+                set_budget(self.blocking_redis, account.scope, self.config.budget, account.credit_scale)
+            if keys.batch == EVERY_BATCH:
+                self.pool, self.keeps_waiting = Pool(self, keys.spider), True
+                return
+            self.batch = self._open_when_free(keys)
+            self.batch.cap = self.max_units
+            if account and self.max_units is not None:  # so that a pool which helps keeps to it
+                self.blocking_redis.hset(keys["meta"], "cap", self.max_units)
         except redis.RedisError as error:
             raise UserError(f"Redis at {self.redis.address} refused to open batch {keys.batch}: {error}") from None
-        self.batch = WorkerClient(keys, opened, self.id, self.config, one_scope=self.source.account is not None)
+
+    def open_batch(self, keys: Keys) -> WorkerClient:
+        """Blocks."""
+        Batch.find(self.blocking_redis, keys.spider, keys.batch)
+        batch, account = Batch(self.blocking_redis, keys), self.source.account
+        opened = batch.open(
+            *(account[:2] if account else ("", "")),
+            identity=self.source.identity_recipe,
+            credit_scale=account.credit_scale if account else 1,
+            existing=self.pool is not None,
+        )
+        self.source.joined(batch, opened.identity)
+        budget = budget_key(account.scope) if account else None
+        return WorkerClient(keys, opened, self.id, self.config, one_scope=account is not None, budget_key=budget)
+
+    def limiter_for(self, scope: Scope, batch: WorkerClient | None) -> LimiterClient:
+        account = self.source.account
+        return LimiterClient(
+            scope.name,
+            scope.limit,
+            self.id,
+            self.config,
+            batch=batch,
+            queue=scope.queue,
+            identity=account.identity if account else "",
+            memory=MAX_SECONDS if account else 0,
+            credit_scale=account.credit_scale if account else None,
+        )
+
+    def halt(self, batch: WorkerClient | None, reason: str, message: str) -> None:
+        """After a reply which says that no job can succeed."""
+        if self.pool is not None:
+            self.pool.halt(batch, reason, message)
+        else:
+            self.lifecycle.halt(reason, message)
+
+    def delayed_in(self, batch: WorkerClient) -> int:
+        if self.pool is None:
+            return self.last_claim.delayed
+        return member.view.delayed if (member := self.pool.members.get(batch.keys.batch)) else 0
+
+    def task_endpoints(self) -> list[tuple[WorkerClient | None, str]]:
+        """Where this node's batches may have tasks waiting, each with one such batch."""
+        if self.pool is None:
+            listed = [(self.batch, self.last_claim.task_endpoints)] if self.last_claim.delayed else []
+        else:
+            waiting = (one for one in self.pool.members.values() if one.view.delayed and self.pool.is_ours(one.view))
+            listed = [(member.client, member.view.meta.get("task_endpoints", "")) for member in waiting]
+        by_endpoint = {endpoint: batch for batch, endpoints in listed for endpoint in endpoints.split()}
+        return [(batch, endpoint) for endpoint, batch in sorted(by_endpoint.items())]
 
     def record(self) -> dict[str, Any]:
         """This node, as `status` shows it."""
@@ -115,13 +192,12 @@ class Node:
         with suppress(redis.RedisError, OSError):
             self.blocking_redis.close()
 
-    def _open(self, batch: Batch) -> Opened:
-        provider, scope = self.source.account[:2] if self.source.account else ("", "")
+    def _open_when_free(self, keys: Keys) -> WorkerClient:
         for waited in range(_KILLED_NODE_LINGERS):
             with suppress(OldNodesAtWork):
-                return batch.open(provider, scope, identity=self.source.identity_recipe)
+                return self.open_batch(keys)
             if not waited:
                 message = "Batch %s has a node of an older serpcrawl. Waiting up to %d s, in case it was killed."
-                logger.info(message, batch.name, _KILLED_NODE_LINGERS)
+                logger.info(message, keys.batch, _KILLED_NODE_LINGERS)
             time.sleep(1)
-        return batch.open(provider, scope, identity=self.source.identity_recipe)
+        return self.open_batch(keys)

@@ -7,6 +7,7 @@ The first row that fits applies:
     It was interrupted, or came from the wrong queue     release   no
     The reply says that no job can succeed               release   no
     It was a control call                                release   no
+    Its task is in the service's queue, or may be        defer     no
     No request can be made from it                       failed    no
     It was throttled, and is not itself the cause        defer     no
     It was the breaker's probe, and failed               release   no
@@ -54,6 +55,8 @@ def decide(attempt: Attempt, backoff: Backoff) -> Outcome:
         return Outcome("release")
     if kind is Kind.FATAL or job.is_control:
         return Outcome("release", error)
+    if attempt.pending_for is not None:
+        return Outcome("defer", error, attempt.pending_for)
     if attempt.unreadable:
         return Outcome("failed", attempt.unreadable, untried=True)
     if kind is Kind.THROTTLED and attempt.waits_out_throttling and not causes_throttling(job):

@@ -44,7 +44,7 @@ class PaceFollower:
         scope.resume_at = now + sleep
         down = self._give_up(scope) if exhausted else None
         host_sleeps = scope.queue and (scope.reserved or sleep > 0)
-        if self._node.batch and (host_sleeps or why or was_held or down):
+        if (self._node.batch or self._node.pool) and (host_sleeps or why or was_held or down):
             scope.reserved, redis_now, waits = False, permits.now // 1000, self._node.scopes.waits
             ends_at = redis_now + round(permits.opens_in * 1000) if why else None
             down = down or (waits[scope.queue].down if scope.queue in waits else None)
@@ -72,7 +72,7 @@ class PaceFollower:
     def _give_up(self, scope: Scope) -> str:
         waited = f"{duration(self._node.config.throttle_timeout)} (SERPCRAWL_THROTTLE_TIMEOUT)"
         message = f"{scope.name} has throttled every call for {waited}. Check the plan's limit"
-        if not self._node.batch and len(self._node.scopes) == 1:
+        if not (self._node.batch or self._node.pool) and len(self._node.scopes) == 1:
             self._node.lifecycle.stop("throttled", message, fault=True)
         return message
 

@@ -2,19 +2,23 @@
 
 import math
 import time
+from functools import lru_cache, partial
+from itertools import groupby
+from operator import attrgetter
 
-from serpcrawl.policy.rate import MAX_SECONDS
-from serpcrawl.store.limiter.client import ALLOWANCE, Ask, LimiterClient, Permits, Refusal
+from serpcrawl.store.limiter.client import ALLOWANCE, Ask, Permits, Refusal
+from serpcrawl.store.queue.worker_client import WorkerClient
 from serpcrawl.store.scripts import Call
 from serpcrawl.worker.node import Node
 from serpcrawl.worker.pace_follower import PaceFollower
 from serpcrawl.worker.scopes import Scope
 from serpcrawl.worker.tickets import Ticket
 
-_MAX_ASKS, _ASK_AHEAD = 100, 0.08
+_MAX_ASKS, _ASK_AHEAD, _LIMITERS_KEPT = 100, 0.08, 256
 _POLL, _LONGEST_POLL = 0.1, 0.5
 # A job goes back to the queue if it would wait longer than this. Only a host's job keeps others from their slots.
 _HOST_PATIENCE, _LONG_PATIENCE = 0.3, 3.0
+_OUTRANKED_PATIENCE = 0.5
 
 
 class PermitQueue:
@@ -22,17 +26,7 @@ class PermitQueue:
         self._node = node
         self._follower = follower
         self.scope = scope
-        account = node.source.account
-        self._limiter = LimiterClient(
-            scope.name,
-            scope.limit,
-            node.id,
-            node.config,
-            batch=node.batch,
-            queue=scope.queue,
-            identity=account.identity if account else "",
-            memory=MAX_SECONDS if account else 0,
-        )
+        self._limiter = lru_cache(_LIMITERS_KEPT)(partial(node.limiter_for, scope))
         self.poll = min(_POLL, scope.limit.windows[0].seconds / 4)
         self.next_exchange = math.inf
         self.waiting: list[Ticket] = []
@@ -61,42 +55,51 @@ class PermitQueue:
         most = min(_MAX_ASKS, int(self.scope.rate * _ASK_AHEAD) + 2, free)
         # A refusal is reported first, as it may hold these calls back.
         self._asking = [] if self.refusals else self.waiting[: max(0, most)]
-        self._refund_possible = self._node.config.max_credits is not None and self._others_under_way(self._asking)
+        self._refund_possible = not self.scope.queue and self._others_under_way(self._asking)
         self._reported = len(self.written), len(self.refusals)
         ages = [(name, self._asked_at - moment) for name, moment in self.written]
-        asks = [self._ask_for(ticket) for ticket in self._asking]
-        calls = [self._limiter.permit(asks, ages, accepted=self.accepted, advertised=self.advertised)]
+        # A script has one batch's keys, so a pool's asks may take several.
+        groups = [(batch, list(map(self._ask_for, own))) for batch, own in groupby(self._asking, attrgetter("batch"))]
+        (batch, asks), *others = groups or [(None, [])]
+        calls = [self._limiter(batch).permit(asks, ages, accepted=self.accepted, advertised=self.advertised)]
+        calls += [self._limiter(batch).permit(asks) for batch, asks in others]
         self.accepted, self.advertised = False, None
         if self.refusals:
             # The last call shows what the refusals have led to.
-            calls += [*map(self._limiter.refused, self.refusals), self._limiter.permit([])]
+            calls += [*map(self._limiter(None).refused, self.refusals), self._limiter(None).permit([])]
         return calls
 
     def receive(self, replies: list[bytes]) -> None:
-        permits, now = Permits.parse(replies[-1]), time.monotonic()
+        parts = list(map(Permits.parse, replies[-1:] if self._reported[1] else replies))
+        permits, now = parts[-1], time.monotonic()
+        answers = [answer for part in parts for answer in part.answers]
         del self.written[: self._reported[0]], self.refusals[: self._reported[1]]
         self._exchanging = False
         self.awaits_success = permits.refusals > 0 or permits.found is not None
         if self._asking or len(replies) > 1:
-            self._follower.follow(self.scope, permits, exhausted=any(replies[1:-1]))
-        for ticket, answer in zip(self._asking, permits.answers, strict=True):
+            self._follower.follow(self.scope, permits, exhausted=bool(self._reported[1]) and any(replies[1:-1]))
+        for news in filter(None, (part.budget for part in parts)):
+            self._node.spending.note(news)
+        for ticket, answer in zip(self._asking, answers, strict=True):
             if isinstance(answer, int):
                 ticket.grant(permits.now, now + answer / 1e6, self._asked_at + ALLOWANCE * 0.9)
                 self.in_flight.add(ticket)
                 self._node.meter.in_flight.add(ticket)
                 self._node.meter.permits += 1
-            if answer not in ("wait", "cap"):
-                self._answer(ticket, granted=isinstance(answer, int))
+                self._answer(ticket, granted=True)
+            elif answer in ("cap", "budget"):
+                self._at_limit(ticket, answer)
+            # An outranked job gives its place up, as a better one of its own batch may have come.
+            elif answer == "back" or (answer == "outranked" and now - ticket.made_at > _OUTRANKED_PATIENCE):
+                self._answer(ticket, granted=False)
         self._count_stalled(
             sum(not ticket.lease for ticket in self.waiting) if permits.opens_in > _HOST_PATIENCE else 0
         )
 
-        if "cap" in permits.answers:
-            self._at_cap()
+        if "cap" in answers or "budget" in answers:
             self.exchange_by(now + self.poll)
-        elif "wait" in permits.answers:
-            poll = _LONGEST_POLL if permits.opens_in > 1 else self.poll
-            self.exchange_by(now + min(permits.ask_again_in, poll))
+        elif pauses := [part.ask_again_in for part in parts if {"wait", "outranked"} & {*part.answers}]:
+            self.exchange_by(now + min(*pauses, _LONGEST_POLL if permits.opens_in > 1 else self.poll))
         elif self.refusals or (self.waiting and len(self.in_flight) < self.scope.concurrency):
             self.exchange_by(now)
         if self.written:
@@ -130,11 +133,17 @@ class PermitQueue:
         self.scope.stalled_downloads += count - self._stalled
         self._stalled = count
 
-    def _others_under_way(self, asking: list[Ticket]) -> bool:
+    def _others_under_way(self, asking: list[Ticket], batch: WorkerClient | None = None) -> bool:
         own = {ticket.lease for ticket in asking}
-        return any(lease.attempt.sent and lease not in own for lease in self._node.leases)
+        return any(one.attempt.sent and one not in own and batch in (None, one.batch) for one in self._node.leases)
 
-    def _at_cap(self) -> None:
-        if not self._refund_possible and not self._others_under_way(self.waiting):
-            message = f"the next call would pass SERPCRAWL_MAX_CREDITS={self._node.config.max_credits}"
-            self._node.lifecycle.stop("credit_cap", message, fault=False)
+    def _at_limit(self, ticket: Ticket, refusal: str) -> None:
+        """A call that is under way may bring a refund. In a pool, other batches' calls are always under way."""
+        node = self._node
+        if node.pool is None or refusal == "budget":
+            if self._refund_possible or self._others_under_way(self.waiting):
+                return None
+        elif self._others_under_way(self.waiting, ticket.batch):
+            return self._answer(ticket, granted=False)
+        node.spending.refused(ticket.batch, refusal, ticket.price)
+        return self._answer(ticket, granted=False)

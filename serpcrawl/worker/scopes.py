@@ -97,6 +97,11 @@ class Scopes:
         if len(self._idle) > _IDLE_KEPT:
             del self._idle[next(iter(self._idle))]
 
+    def forget_waits(self, reported: list[ScopeWait]) -> None:
+        for wait in reported:
+            if self.waits.get(wait.scope) is wait:
+                del self.waits[wait.scope]
+
     @contextmanager
     def stalled(self, name: str | None) -> Iterator[None]:
         """Around a long wait of a download that is no job."""

@@ -1,13 +1,16 @@
 """Takes the leases that are over, has each one's outcome decided, and puts it in the outbox."""
 
 import logging
+from typing import TYPE_CHECKING
 
 from serpcrawl.redact import redact
 from serpcrawl.store.queue.jobs import Job, Settlement
 from serpcrawl.wording import count, printable
 from serpcrawl.worker.leases import Lease
-from serpcrawl.worker.node import Node
 from serpcrawl.worker.outcome import decide, health
+
+if TYPE_CHECKING:
+    from serpcrawl.worker.node import Node
 
 logger = logging.getLogger(__name__)
 
@@ -16,7 +19,7 @@ _STAT_NAMES = {"defer": "throttled"}
 
 
 class Settler:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: "Node") -> None:
         self._node = node
         self._awaiting_children: set[Lease] = set()
 
@@ -48,7 +51,7 @@ class Settler:
             node.memory.forget(lease)
         if applied == "kept":
             self._follow_redirect(lease, settlement)
-        if applied in ("kept", "handed_over") or settlement.scope:
+        if applied in ("kept", "handed_over") or settlement.scope or settlement.pending:
             return
         node.count_stat(f"serpcrawl/jobs/{_STAT_NAMES.get(applied, applied)}", 1)
         if applied == "done":
@@ -81,6 +84,9 @@ class Settler:
             repeatable=attempt.repeatable and not attempt.skipped,
             cursor=attempt.cursor,
             steps=attempt.steps,
+            step=attempt.step,
+            pending=attempt.pending_for is not None,
+            task=attempt.task,
             scope=attempt.belongs_to,
             reply=lease.reply if keeps_reply else None,
             successor=attempt.successor if done else None,
@@ -92,7 +98,9 @@ class Settler:
         """The target stays on this node, which has the cookies that the redirect set."""
         new, old = settlement.successor, lease.job
         assert new
-        target = self._node.leases.add(Job(new.id, old.token, old.job_id, new.payload, new.priority or 0, new.scope))
+        target = self._node.leases.add(
+            Job(new.id, old.token, old.job_id, new.payload, new.priority or 0, new.scope), lease.batch
+        )
         target.attempt.repeatable, target.as_given = lease.redirect.method == "GET", lease.as_given
         self._node.leases.run(target, lease.redirect, new.scope, first=True)
         self._node.engine.wake()

@@ -5,12 +5,15 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from serpcrawl.policy.verdict import Verdict
 from serpcrawl.store.queue.batch import Batch
+from serpcrawl.store.queue.worker_client import WorkerClient
 
 if TYPE_CHECKING:
     from serpcrawl.worker.leases import Lease
 
 PRICE = "serpcrawl_price"
 """The meta key for the credits to reserve before a request is sent."""
+BATCH, READER, WRITTEN = "serpcrawl_batch", "serpcrawl_reader", "serpcrawl_written"
+"""Meta keys of a call that is no job: its batch, the function that judges its reply, and whether it left the node."""
 
 
 class UnreadableJob(Exception):
@@ -24,6 +27,8 @@ class Account(NamedTuple):
     scope: str
     host: str  # whose entries in the per-host settings apply
     identity: str  # a hash of the API key and the address, to which a hold belongs
+    name: str = ""  # SERPCRAWL_ACCOUNT
+    credit_scale: int = 1
 
 
 class JobSource(ABC):
@@ -51,6 +56,14 @@ class JobSource(ABC):
 
     @abstractmethod
     def serialize(self, item: Any) -> str | bytes: ...
+
+    def keeps(self, lease: "Lease") -> bool:
+        """True if the source sees to this job itself, and will end its lease."""
+        return False
+
+    def room_to_post(self, batch: WorkerClient) -> int | None:
+        """For a service with a queue."""
+        return None
 
     def judge(self, request: Any, result: Any) -> Verdict | None:
         """None leaves a response to its HTTP status, and an exception to its type."""

@@ -5,6 +5,7 @@ import itertools
 import time
 from typing import TYPE_CHECKING
 
+from serpcrawl.store.queue.worker_client import WorkerClient
 from serpcrawl.worker.leases import Lease
 
 if TYPE_CHECKING:
@@ -21,7 +22,17 @@ class TurnedAway(Exception):
 
 
 class Ticket:
-    def __init__(self, permits: "Permits", scope: str, lease: Lease | None, priority: float, price: int) -> None:
+    def __init__(
+        self,
+        permits: "Permits",
+        scope: str,
+        lease: Lease | None,
+        batch: WorkerClient | None,
+        priority: float,
+        price: int,
+    ) -> None:
+        self.batch = batch
+        self.made_at = time.monotonic()
         self._permits = permits
         self.scope = scope
         self.lease = lease

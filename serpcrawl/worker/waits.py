@@ -54,6 +54,10 @@ def _local_holdup(node: Node) -> Holdup | None:
     if under_way := len(node.meter.in_flight):
         left = max(0, node.meter.last_send + config.download_timeout - now)
         return Holdup("replies", f"no reply yet to {count(under_way, 'call')}. DOWNLOAD_TIMEOUT allows {until(left)}")
+    if node.spending.is_held:
+        return Holdup("budget", "")  # it has been said
+    if node.last_claim.held:
+        return Holdup("pause", "the batch is paused, until `serpcrawl resume`")
     if scope := node.scopes.longest_held():
         return _scope_holdup(scope.name, scope.held_because, scope.held_until - now)
     if scope := next((scope for scope in node.scopes if scope.stalled_downloads), None):
@@ -79,6 +83,8 @@ def batch_holdup(status: Status, lease: float) -> Holdup | None:
         holdup = _scope_holdup(scope["scope"], scope["why"], scope["seconds"])
         others = f". {count(status.scope_count, 'host')} wait in all" if status.scope_count > 1 else ""
         return Holdup(holdup.subject, holdup.text + others)
+    if retry_in is not None and status.has_tasks:
+        return Holdup("tasks", f"{count(status.delayed, 'task')} in the service's queue, which takes a few minutes")
     if retry_in is not None:
         return Holdup("retry", f"{count(status.delayed, 'job')} to be retried, and none is due {until(retry_in)}")
     if status.in_flight:

@@ -8,7 +8,7 @@ from scrapy.settings import Settings
 from serpcrawl.archive.batches import partition_of
 from serpcrawl.archive.folder import Archive
 from serpcrawl.archive.partition import Partition
-from serpcrawl.config import Config
+from serpcrawl.config import Config, take_from_environment
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.reader import KeywordOptions
 from serpcrawl.policy.values import check_batch_name
@@ -23,6 +23,7 @@ SERP = "serp"
 
 class Context:
     def __init__(self, settings: Settings) -> None:
+        take_from_environment(settings)
         self.settings = settings
 
     @cached_property

@@ -3,9 +3,13 @@
 from dataclasses import dataclass
 
 from serpcrawl.keywords.report import Report
+from serpcrawl.policy.credits import to_credits
 from serpcrawl.policy.rate import RateLimit
+from serpcrawl.providers import Provider, Search
+from serpcrawl.providers.serving import most_for, scope_of
 from serpcrawl.spiders.provenance import Provenance
 from serpcrawl.spiders.service import limit_of
+from serpcrawl.store.limiter.budget import Balance, balance
 from serpcrawl.workflows.context import Context
 from serpcrawl.workflows.keyword_input import KeywordInput
 
@@ -16,11 +20,12 @@ class Estimate:
     report: Report
     jobs: int
     is_upper_bound: bool  # a search may end before its last page
-    credits: int
+    credits: float
     limit: RateLimit
     left_from_before: int
-    credits_for_those: int  # at most
+    credits_for_those: float  # at most
     passes_cap: bool
+    budget: Balance | None
 
     @property
     def seconds(self) -> float:
@@ -33,11 +38,26 @@ def estimate(context: Context, keywords: KeywordInput, batch_name: str) -> Estim
     # A run does not take a rehearsal's results.
     push.again = push.again or Provenance(batch, provider, config).was_rehearsal
     push.dry_run(batch, config, provider)
-    status, jobs = batch.status(), (push.report.added - push.added_unservable) * push.pages
-    credits = jobs * provider.prices[push.kind]
-    left_credits = status.left * push.pages * provider.prices[push.kind]
-    passes_cap = config.max_credits is not None and credits + left_credits + status.credits > config.max_credits
-    limit = limit_of(provider, config)
-    return Estimate(
-        batch.name, push.report, jobs, push.pages > 1, credits, limit, status.left, left_credits, passes_cap
+    status, scale = batch.status(), provider.credit_scale
+    credits = to_credits(push.most_units, scale)
+    left_credits = to_credits(status.left * most_for(provider, Search("", push.kind), 0, push.pages)[1], scale)
+    passes_cap = config.max_credits is not None and round(credits + left_credits + status.credits, 6) > float(
+        config.max_credits
     )
+    return Estimate(
+        batch.name,
+        push.report,
+        push.most_calls,
+        push.pages > 1,
+        credits,
+        limit_of(provider, config),
+        status.left,
+        left_credits,
+        passes_cap,
+        budget_of(context, provider),
+    )
+
+
+def budget_of(context: Context, provider: Provider) -> Balance | None:
+    config = context.config
+    return balance(context.client, scope_of(provider, config.account), config.budget, provider.credit_scale)

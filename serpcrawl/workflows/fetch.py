@@ -92,6 +92,7 @@ def fetch(
         after = result.status if result and result.status else before
         try:
             call.wind_up()
+            after = batch.status()
             with call.snapshot.locked():
                 follower.catch_up()
                 follower.seal()
@@ -104,7 +105,14 @@ def fetch(
                 logger.error("%s What was bought is kept, and the same command goes on from there.", _sentence(error))
                 reason, message = "not_archived", str(error)
             code = FAULT
-        return Fetched(call.snapshot, code, after.done - before.done, after.credits - before.credits, reason, message)
+        return Fetched(
+            call.snapshot,
+            code,
+            after.archived - before.archived,
+            round(after.credits - before.credits, 6),
+            reason,
+            message,
+        )
 
 
 def _warn_if_old(context: Context, snapshot: Partition) -> None:

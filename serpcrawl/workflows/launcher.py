@@ -85,7 +85,7 @@ class Launcher:
         if error:
             logger.error("The crawl could not start", exc_info=error)
             raise UserError(f"The crawl could not start: {error!r}")
-        return _exit_code(node) if node and node.batch else 0
+        return _exit_code(node) if node and (node.batch or node.pool) else 0
 
     def _check(self) -> None:
         asyncio.get_running_loop().call_later(1, self._check)

@@ -11,16 +11,16 @@ from serpcrawl.errors import UserError
 from serpcrawl.exports.output import Output
 from serpcrawl.keywords.listing import KeywordList
 from serpcrawl.policy.rate import RateLimit
-from serpcrawl.providers import Search
-from serpcrawl.providers.serving import why_unservable
 from serpcrawl.ranking.report import Report
 from serpcrawl.ranking.tracks import Track
 from serpcrawl.snapshots.calls import Call
 from serpcrawl.snapshots.plan import Plan
 from serpcrawl.spiders.service import limit_of
+from serpcrawl.store.limiter.budget import Balance
 from serpcrawl.wording import count
 from serpcrawl.worker.lifecycle import FAULT, SOME_FAILED
 from serpcrawl.workflows.context import Context
+from serpcrawl.workflows.estimate import budget_of
 from serpcrawl.workflows.fetch import Fetched, fetch, look_up
 from serpcrawl.workflows.keyword_input import KeywordInput
 from serpcrawl.workflows.ranks import SEARCH_OPTIONS, write_report, write_rows
@@ -52,9 +52,10 @@ class Cost:
     snapshot: str
     searches: int
     pages_there: int
-    pages: tuple[int, int]  # the least and the most
-    price: int
-    spent: int  # by an earlier run of the command, towards its cap
+    least: tuple[int, float]  # calls and credits
+    most: tuple[int, float]
+    spent: float  # by an earlier run of the command, towards its cap
+    budget: Balance | None
     limit: RateLimit
     warnings: list[str]
 
@@ -65,15 +66,12 @@ def estimate(context: Context, tracking: Tracking) -> Cost:
         plan.add(search, priority, volume)
     name = tracking.name(context, plan)
     snapshot_name, snapshot = look_up(context, plan, name, tracking.snapshot)
-    needs = [need for need in plan.open_needs() if not why_unservable(plan.provider, Search.from_payload(need.payload))]
     batch = context.batch(name)
     spent = batch.status().credits if snapshot and batch.field("partition") == snapshot.id.encode() else 0
-    pages = len(needs), sum(map(plan.pages_left, needs))
-    price, limit = (
-        plan.provider.prices[tracking.keywords.options.type or "search"],
-        limit_of(plan.provider, context.config),
+    budget, limit = budget_of(context, plan.provider), limit_of(plan.provider, context.config)
+    return Cost(
+        snapshot_name, len(plan.needs), plan.pages_seen, *plan.cost(), spent, budget, limit, keywords.report.warnings()
     )
-    return Cost(snapshot_name, len(plan.needs), plan.pages_seen, pages, price, spent, limit, keywords.report.warnings())
 
 
 def track(context: Context, tracking: Tracking, output: Output) -> int:

@@ -7,6 +7,8 @@ from statistics import fmean
 from typing import Any
 
 from serpcrawl.errors import UserError
+from serpcrawl.policy.credits import to_credits
+from serpcrawl.providers.tasks import TaskProvider
 from serpcrawl.wording import count
 from serpcrawl.worker.node import Node
 from serpcrawl.workflows.context import SERP, Context
@@ -44,10 +46,12 @@ def tune(
 ) -> tuple[list[Trial], str]:
     """Returns the trials, and the name of the batch that keeps their results."""
     push, provider = keywords.open(), context.provider_for(keywords.options)
+    if isinstance(provider, TaskProvider):
+        raise UserError(f"{provider.name} has a queue, so its speed does not depend on the concurrency.")
     batch = context.batch(keywords.batch_name(provider.name))
     plan, levels = list(calls_by_level), len(calls_by_level)
     total = sum(calls for _, calls in plan)
-    cost = count(total * provider.prices[push.kind], "credit")
+    cost = count(to_credits(total * provider.prices[push.kind], provider.credit_scale), "credit")
     logger.info("Tuning makes up to %s (%s). The results are kept in batch %s.", count(total, "call"), cost, batch.name)
     launcher, trials = Launcher(context.settings), list[Trial]()
 

@@ -11,9 +11,9 @@ import redis
 
 from serpcrawl.archive.folder import DAY
 from serpcrawl.errors import UserError
-from serpcrawl.providers import Provider, Search
+from serpcrawl.keywords.push import record_terms
+from serpcrawl.providers import Provider
 from serpcrawl.providers.identity import recipe_of
-from serpcrawl.providers.serving import why_unservable
 from serpcrawl.snapshots.intake import Intake
 from serpcrawl.snapshots.plan import Plan
 from serpcrawl.spiders.service import Service, limit_of
@@ -46,11 +46,11 @@ def daily_cost(context: Context, schedule: Schedule, keywords: Keywords, provide
     plan = Plan(provider, schedule.pages)
     for search, *_ in keywords.rows:
         plan.add(search)
-    needs = [need for need in plan.needs.values() if not why_unservable(provider, Search.from_payload(need.payload))]
-    calls, limit = sum(map(plan.pages_left, needs)), limit_of(provider, context.config)
+    (calls, each_round), limit = plan.cost()[1], limit_of(provider, context.config)
     takes = calls / limit.per_second if len(limit.windows) == 1 else max(calls * s / n for n, s in limit.windows)
     daily = math.ceil(calls * DAY / max(schedule.every, takes))
-    credits = daily * provider.prices[schedule.options.type or "search"]
+    credits = round(daily * each_round / calls, 6) if calls else 0
+    credits = credits if provider.credit_scale > 1 else round(credits)
     slow = f" At {limit.text} a round takes {duration(takes)}, which is slower than --every." * (takes > schedule.every)
     cost = f"{'up to ' * (schedule.pages > 1)}{count(daily, 'call')} and {count(credits, 'credit')}"
     return f"{count(len(plan.needs), 'search')} every {duration(schedule.every)}: a day costs {cost}.{slow}"
@@ -142,7 +142,7 @@ class _Supervisor:
                 gc.unfreeze()
                 gc.collect()
             launcher = Launcher(self._context.settings)
-            own = {"SERPCRAWL_ALERT_URL": "", "CLOSESPIDER_TIMEOUT": 0 if left == math.inf else left}
+            own = {"CLOSESPIDER_TIMEOUT": 0 if left == math.inf else left}
             launcher.add(SERP, {"batch": rounds.queue.batch.name, "keywords": rounds}, own)
             launcher.each_second(self._look)
             launcher.run()
@@ -172,6 +172,7 @@ class _Supervisor:
         # Each row says whether it is made up, so a rehearsal need not keep the watch from the real service.
         batch.client.hdel(batch.keys["meta"], "results", "address")
         self._rounds.queue.open(recipe_of(self._provider), {"keep_replies": 0})
+        record_terms(batch, self._provider, self._context.config)
 
     def _wind_up(self) -> None:
         queue, current = self._rounds.queue, self._rounds.current

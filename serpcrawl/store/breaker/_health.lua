@@ -30,7 +30,7 @@ end
 
 -- Stops the nodes that are running now. One that joins later has the new epoch, and tries again.
 local function halt(reason, message)
-  redis.call('HSET', key.meta, 'halt', cjson.encode({reason = reason, message = message}))
+  redis.call('HSET', key.meta, 'halt', cjson.encode({reason = reason, message = message}), 'halted', now)
   redis.call('HINCRBY', key.meta, 'epoch', 1)
   reset_health()
 end

@@ -1,27 +1,35 @@
--- What a permit checks and books in the node's batch. A call that is no job, such as robots.txt, has no `job`.
-local epoch, credits
-if args.epoch and #args.asks > 0 then epoch, credits = unpack(redis.call('HMGET', key.meta, 'epoch', 'credits')) end
+-- What a permit checks and books in the job's batch. A call that is no job, such as robots.txt, has no `job`.
+local epoch, credits, held
+if args.epoch and #args.asks > 0 then
+  epoch, credits, held = unpack(redis.call('HMGET', key.meta, 'epoch', 'credits', 'held'))
+end
 local halted = args.epoch and (tonumber(epoch) or 0) > args.epoch
 local paused = args.epoch and #args.asks > 0 and redis.call('ZSCORE', key.paused, args.queue)
 local spent = 0
 
 local function batch_holds_back(ask)
-  return ask.job and (halted or (paused and not ask.probe))
+  return ask.job and (halted or held or (paused and not ask.probe))
 end
 
--- Returns why the call must not go, or else reserves its price.
+-- Returns why the call must not go, or else reserves its price. A task is noted in the same step, before its post.
 local function check_lease_and_charge(ask)
   if not ask.job then return end
   local state = cjson.decode(redis.call('HGET', key.states, ask.job) or '{}')
   if state.token ~= ask.token or state.expired then return 'back' end
-  if not ask.price then return end
-  if args.cap and (tonumber(credits) or 0) + spent + ask.price > args.cap then return 'cap' end
-  spent, state.spent = spent + ask.price, (state.spent or 0) + ask.price
+  if not ask.price or (ask.task and state.task and state.task.tag == ask.task.tag) then return end
+  if args.cap and (tonumber(credits) or 0) + spent + ask.price > args.cap then
+    redis.call('HSET', key.meta, 'cap_needed', (tonumber(credits) or 0) + spent + ask.price)
+    return 'cap'
+  end
+  if args.ranked and budget_refuses(ask.price) then return 'budget' end
+  if args.ranked then spend(ask.price) end
+  spent, state.spent, state.spent_on = spent + ask.price, (state.spent or 0) + ask.price, TODAY
+  state.task = ask.task or state.task
   redis.call('HSET', key.states, ask.job, cjson.encode(state))
 end
 
 local function book_calls(calls)
-  if not args.epoch or calls == 0 or redis.call('EXISTS', key.meta) == 0 then return end
-  redis.call('HINCRBY', key.meta, 'calls', calls)
+  if not args.epoch or calls + spent == 0 or redis.call('EXISTS', key.meta) == 0 then return end
+  if calls > 0 then redis.call('HINCRBY', key.meta, 'calls', calls) end
   if spent > 0 then redis.call('HINCRBY', key.meta, 'credits', spent) end
 end

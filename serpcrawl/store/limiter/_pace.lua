@@ -6,7 +6,7 @@ local SECOND = 1e6
 local LINGER, RENEWAL_GAP = 600 * SECOND, 60 * SECOND
 
 local SHARED = {'last', 'due', 'total', 'keep', 'keep_until', 'trimmed_to', 'told', 'told_until', 'found', 'floor',
-  'proven', 'step', 'probe_at'}
+  'proven', 'step', 'probe_at', 'served'}
 -- These belong to the API key and the address that earned them, which args.identity stands for.
 local OWN = {'hold', 'refusals', 'refused_at', 'throttled_for'}
 local pace, stored_as, loaded = {}, {}, {}

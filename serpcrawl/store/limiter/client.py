@@ -1,11 +1,13 @@
 """The limiter's script calls for one scope, and their replies."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import orjson
+import redis
 
 from serpcrawl.config import Config
+from serpcrawl.policy.credits import NO_BUDGET, to_units
 from serpcrawl.policy.rate import RateLimit, Window
 from serpcrawl.store.queue.jobs import Job
 from serpcrawl.store.queue.worker_client import WorkerClient
@@ -24,6 +26,24 @@ class Ask(NamedTuple):
     job: Job | None = None
     price: int = 0
     patience: float | None = None  # seconds; if the scope cannot send by then, the answer is `back`
+    task: dict[str, Any] | None = None  # what to note with the price, for a post
+
+
+class BudgetNews(NamedTuple):
+    limit: int
+    period: str
+    spent: int
+    news: Sequence[str] = ()  # the alerts that this node is to send: 80 or end
+
+
+class Reserved(NamedTuple):
+    answers: Sequence[str]
+    budget: BudgetNews | None
+
+    @classmethod
+    def parse(cls, reply: bytes) -> "Reserved":
+        fields = orjson.loads(reply)
+        return cls(fields["answers"], BudgetNews(**fields["budget"]) if "budget" in fields else None)
 
 
 class Refusal(NamedTuple):
@@ -37,7 +57,9 @@ class Refusal(NamedTuple):
 
 
 class Permits(NamedTuple):
-    answers: Sequence[int | str]  # for each ask: microseconds until its call may go, or wait, back or cap
+    answers: Sequence[
+        int | str
+    ]  # for each ask: microseconds until its call may go, or wait, outranked, back, cap or budget
     ask_again_in: float
     now: int  # microseconds on Redis's clock
     rate: float  # in force
@@ -48,6 +70,7 @@ class Permits(NamedTuple):
     window: Window | None
     other_limit: RateLimit | None  # of another node, if one is in force
     held_by_other: bool
+    budget: BudgetNews | None
 
     @classmethod
     def parse(cls, reply: bytes) -> "Permits":
@@ -65,6 +88,7 @@ class Permits(NamedTuple):
             window=window and Window(window["calls"], window["span"] / 1e6),
             other_limit=other and _parse_limit(other),
             held_by_other="held_by_other" in fields,
+            budget=BudgetNews(**fields["budget"]) if "budget" in fields else None,
         )
 
 
@@ -80,10 +104,17 @@ class LimiterClient:
         queue: str = "",
         identity: str = "",
         memory: float = 0,
+        credit_scale: int | None = None,
     ) -> None:
-        """`identity` stands for the API key and the address. The count of calls lasts for `memory` seconds more."""
-        self._config = config
-        self._keys = {part: f"serpcrawl:limit:{scope}:{part}" for part in ("log", "pace", "line", "peers", "history")}
+        """`identity` stands for the API key and the address. The count of calls lasts for `memory` seconds more.
+
+        With a `credit_scale` the scope is an account, whose batches go by priority and share a budget.
+        """
+        self._config, self._batch = config, batch
+        self._keys = {
+            part: f"serpcrawl:limit:{scope}:{part}"
+            for part in ("log", "pace", "line", "peers", "history", "wants", "budget")
+        }
         # With no batch, the script is given these keys but does not touch them.
         self._keys |= {name: batch.keys[name] if batch else self._keys["pace"] for name in ("meta", "states", "paused")}
         self._shared: dict[str, Any] = {
@@ -98,7 +129,11 @@ class LimiterClient:
             "allowance": _micro(ALLOWANCE),
         }
         if batch:
-            self._shared.update(epoch=batch.epoch, cap=config.max_credits, queue=queue)
+            self._shared.update(epoch=batch.epoch, queue=queue)
+        if batch and credit_scale:
+            self._shared.update(ranked=True, batch=batch.keys.batch, alerts=bool(config.alert_urls))
+            if (budget := config.budget) and budget.period != NO_BUDGET:
+                self._shared["budget"] = to_units(budget.credits, credit_scale), budget.period
 
     def permit(
         self,
@@ -114,8 +149,13 @@ class LimiterClient:
             "written": [(ticket, _micro(age)) for ticket, age in written],
             "accepted": accepted,
             "advertised": advertised,
+            "cap": self._batch and self._batch.cap,
         }
         return prepare("limiter/permit", self._keys, {**self._shared, **args})
+
+    def reserve(self, asks: Sequence[Ask]) -> Call:
+        args = {"asks": [_describe(ask) for ask in asks], "cap": self._batch and self._batch.cap}
+        return prepare("limiter/reserve", self._keys, {**self._shared, **args})
 
     def refused(self, refusal: Refusal) -> Call:
         args: dict[str, Any] = {**self._shared, "ticket": refusal.ticket, "granted": refusal.granted_at}
@@ -139,6 +179,20 @@ def announce_presence(node_id: str) -> Call:
     return Call(("SET", _PRESENCE_PREFIX + node_id, 1, "EX", PRESENCE_LIFE))
 
 
+def take_poll_turn(scope: str, gap: float) -> Call:
+    """True for one of the account's nodes in each `gap` seconds."""
+    return Call(("SET", f"serpcrawl:limit:{scope}:poll", 1, "NX", "PX", round(gap * 1000)))
+
+
+def rate_in_force(client: redis.Redis, scope: str) -> float | None:
+    """Calls a second, by the limits of the nodes that sent last and the rate that was found. None if none has sent."""
+    peers = cast(list[bytes], client.zrange(f"serpcrawl:limit:{scope}:peers", 0, -1))
+    limits = [peer.decode().split() for peer in peers]
+    binding = [words for words in limits if words[-1] != "default"] or limits
+    found = float(cast(bytes | None, client.hget(f"serpcrawl:limit:{scope}:pace", "found")) or 0)
+    return min([*(_parse_limit(words[0]).per_second for words in binding), *([found] if found else [])], default=None)
+
+
 def end_presence(node_id: str) -> Call:
     return Call(("DEL", _PRESENCE_PREFIX + node_id))
 
@@ -149,6 +203,7 @@ def _describe(ask: Ask) -> dict[str, Any]:
         fields["patience"] = _micro(ask.patience)
     if ask.job:
         fields.update(job=ask.job.id, token=ask.job.token, probe=ask.job.probe, price=ask.price or False)
+        fields.update(priority=repr(float(ask.job.priority)), task=ask.task or False)
     return fields
 
 

@@ -1,7 +1,7 @@
 #!lua
--- uses: limiter/_pace limiter/_limits limiter/_adaptive limiter/_windows limiter/_turns limiter/_billing
+-- uses: limiter/_pace limiter/_limits limiter/_adaptive limiter/_windows limiter/_turns limiter/_ranking limiter/_budget limiter/_billing
 -- Grants permits to send, up to AHEAD before their time. A lost reply wastes its permits; `settle` refunds the price.
--- args: those of LimiterClient in client.py, asks = [{ticket, patience, job, token, price, probe}], best first,
+-- args: those of LimiterClient in client.py, asks = [{ticket, patience, job, token, price, probe, priority}], best first,
 --   written = [[ticket, age]], accepted (a call was served), advertised (the rate in the service's headers).
 -- Returns: a JSON object, which Permits in client.py describes.
 local AHEAD = 30000
@@ -24,21 +24,29 @@ end
 local opening, answers, calls, my_turn = next_opening(), {}, 0, nil
 local function answer(ask)
   if batch_holds_back(ask) or (ask.patience and opening.soonest > now + ask.patience) then return 'back' end
+  if is_outranked(ask) then return 'outranked' end
   if my_turn == nil then my_turn = take_turn(opening) end
   local at = math.max(now, opening.at)
   if not my_turn or at > now + AHEAD then return 'wait' end
   local refusal = check_lease_and_charge(ask)
   if refusal then return refusal end
   log_call(ask.ticket, at)
+  count_turn()
   calls, opening = calls + 1, next_opening()
   return math.ceil(at - now)
 end
 
-local ask_again_in
+local ask_again_in, waiting, granted
 for i, ask in ipairs(args.asks) do
   answers[i] = answer(ask)
-  if answers[i] == 'wait' then ask_again_in = ask_again_in or math.max(0, join_line(opening) - now) end
+  if type(answers[i]) == 'number' then granted = ask end
+  if answers[i] == 'wait' or answers[i] == 'outranked' then
+    waiting = waiting or ask
+    local at = answers[i] == 'wait' and join_line(opening) or math.max(opening.at, now + math.min(gap, TURN))
+    ask_again_in = ask_again_in or math.max(0, at - now)
+  end
 end
+note_want(waiting, granted, ask_again_in)
 trim_log()
 if #args.asks > 0 then
   if not ask_again_in and not my_turn then redis.call('ZREM', key.line, args.node) end
@@ -58,5 +66,5 @@ return cjson.encode({
   answers = answers, ask_again_in = ask_again_in, now = string.format('%d', now), rate = SECOND / gap, found = found,
   refusals = pace.refusals, opens_in = math.max(0, opening.soonest - now), cause = opening.cause, other_limit = others,
   window = opening.window and {calls = opening.window.calls, span = opening.window.span},
-  held_by_other = opening.limit and opening.limit ~= args.limit or nil,
+  held_by_other = opening.limit and opening.limit ~= args.limit or nil, budget = save_account(),
 })

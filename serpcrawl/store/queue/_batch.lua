@@ -21,6 +21,15 @@ local function waiting_jobs()
   return queued_jobs() + redis.call('ZCARD', key.delayed) + inbox_size()
 end
 
+-- Of the best job that waits in a provider's batch, its inbox included.
+local function best_priority()
+  local queued = redis.call('ZRANGE', key.ready, 0, 0, 'WITHSCORES')[2]
+  local kind = redis.call('TYPE', key.start_urls).ok
+  local entry = kind == 'zset' and redis.call('ZRANGE', key.start_urls, -1, -1, 'WITHSCORES')[2] or (inbox_size() > 0 and 0)
+  if not (queued or entry) then return end
+  return math.max(-1e18, math.min(1e18, math.max(queued and 0 - queued or -math.huge, tonumber(entry) or -math.huge)))
+end
+
 local function pushes_under_way()
   return redis.call('ZCOUNT', key.pushers, now, '+inf')
 end

@@ -1,5 +1,5 @@
 -- What `settle` does for a job that is done, and with items.
-local totals = {done = 0, total = 0, credits = 0, retries = 0, throttled = 0, controls = 0, empty = 0}
+local totals = {done = 0, total = 0, credits = 0, retries = 0, throttled = 0, controls = 0, empty = 0, failures = 0}
 local known_good = {}
 
 local function add_to(field, amount)
@@ -49,6 +49,7 @@ end
 local function finish(job, state, ended)
   if kind_of(job.id) ~= PUSHED or state.has_items then forget_outputs(job.id) end
   if ended.repeatable then known_good[state.scope or ''] = job.payload end
+  state.step = ended.step or state.step -- one reply may bring several steps
   local step = state.step or 1
   job.steps = math.max(job.steps, ended.steps or 1)
   if ended.cursor and ended.cursor ~= '' and step < job.steps then

@@ -12,7 +12,8 @@ local function load_member(member)
 end
 
 local function lease(job, state, scope, probe)
-  state.token, state.scope, state.expired, state.spent = args.token, scope ~= '' and scope or nil, nil, nil
+  state.token, state.scope, state.expired = args.token, scope ~= '' and scope or nil, nil
+  state.spent, state.spent_on = nil, nil
   save_state(job.id, state)
   if kind_of(job.id) ~= CONTROL then
     redis.call('ZADD', key.leases, now + args.lease, job.id)
@@ -23,7 +24,8 @@ local function lease(job, state, scope, probe)
   if state.has_reply then blobs[#blobs + 1] = redis.call('HGET', key.replies, job.id) or '' end
   claimed[#claimed + 1] = {id = job.id, serial = serial_of(job), priority = job.priority, scope = state.scope,
     attempts = state.attempts, step = state.step, steps = job.steps, cursor = state.cursor, probe = probe,
-    alone = runs_alone(state) or nil, has_reply = state.has_reply, refusals = state.refused and state.refused.times,
+    alone = runs_alone(state) or nil, has_reply = state.has_reply, task = state.task,
+    refusals = state.refused and state.refused.times,
     strikes = state.refused and strikes_if_refused(state.refused, health_of(scope))}
 end
 

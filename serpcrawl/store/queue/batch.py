@@ -14,7 +14,7 @@ from serpcrawl.config import DEFAULT_BATCH
 from serpcrawl.errors import UserError
 from serpcrawl.store import scripts
 from serpcrawl.store.queue.jobs import INBOX, MAX_VOLUME, FailedJob, NewJob, public_id
-from serpcrawl.store.queue.keys import DRIVEN_FORMAT, FORMAT, Keys, registry_key
+from serpcrawl.store.queue.keys import DRIVEN_FORMAT, FORMAT, Keys, news_command, registry_key
 from serpcrawl.store.queue.status import Status, status_call
 
 PAGE = 200
@@ -25,6 +25,10 @@ _REFETCH = "refetch:"
 
 class OldNodesAtWork(UserError):
     """The batch cannot be migrated yet."""
+
+
+class BatchGone(UserError):
+    """It was dropped, or Redis lost its data."""
 
 
 class Opened(NamedTuple):
@@ -69,6 +73,8 @@ class Batch:
         identity: str | None = None,
         migrate: bool = False,
         newest: int = FORMAT,
+        credit_scale: int = 1,
+        existing: bool = False,
     ) -> Opened:
         """Create the batch if it is new.
 
@@ -76,10 +82,12 @@ class Batch:
         the commands read as it is. `identity` counts only for a new batch.
         """
         args: dict[str, Any] = {"format": FORMAT, "uid": secrets.token_hex(4), "provider": provider, "scope": scope}
-        args["newest"] = newest if provider is None else DRIVEN_FORMAT
+        args.update(newest=newest if provider is None else DRIVEN_FORMAT, credit_scale=credit_scale, existing=existing)
         args.update(keys=orjson.dumps(self.keys.renamed).decode(), identity=identity, migrate=migrate)
         while "dropping" in (reply := orjson.loads(self.run("create", args))):
             self._drop_queues()
+        if "gone" in reply:
+            raise BatchGone(f"batch {self.name} has gone from Redis")
         _check_format(self.name, reply["format"])
         if reply["format"] > args["newest"]:
             raise UserError(f"Batch {self.name} belongs to a `track`, `collect` or `watch`, which alone gives it jobs.")
@@ -109,7 +117,33 @@ class Batch:
         total, step = 0, {"before": None}
         while (step := orjson.loads(self.run("requeue", {"before": step["before"]})))["revived"]:
             total += step["revived"]
+        if total:
+            self._try_again()
         return total
+
+    def pause(self) -> None:
+        self.set_field("held", "1")
+        self.tell_pool()
+
+    def resume(self) -> None:
+        self.client.hdel(self.keys["meta"], "held")
+        self._try_again()
+
+    def _try_again(self) -> None:
+        self.client.hdel(self.keys["meta"], "halted")
+        self.tell_pool()
+
+    def tell_pool(self) -> None:
+        with suppress(redis.ResponseError):  # a pool also looks at each batch by itself
+            self.client.execute_command(*news_command(self.name))
+
+    def set_terms(self, provider: str, scope: str, cap: int | None) -> None:
+        """What was set at a push, by which a pool knows whose batch it is, and how much it may spend."""
+        self.client.hset(self.keys["meta"], mapping={"pushed_provider": provider, "pushed_scope": scope})
+        if cap is None:
+            self.client.hdel(self.keys["meta"], "cap")
+        else:
+            self.set_field("cap", str(cap))
 
     def drop(self) -> list[str]:
         """Returns the keys that it left, as another batch has the same name for them."""

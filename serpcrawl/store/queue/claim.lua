@@ -3,7 +3,8 @@
 -- Leases the best jobs of the scopes that can send. After a lost reply, `renew` frees them.
 -- args: uid, epoch, token, lease, grace, max_backlog, one_scope (a provider's batch), wanted (up to 100), holding,
 --   rooms ({host: most jobs}), probes (most), sample (one job from anywhere), seeding (the node has more to push),
---   waits ([{scope, wake_at, ends_at, why, down}], from the node's permits), breaker_version (the last that it saw).
+--   waits ([{scope, wake_at, ends_at, why, down}], from the node's permits), breaker_version (the last that it saw),
+--   and for a service with a queue: to_post (further jobs, which take no slot), most_posted.
 -- Returns: a JSON object, which Claim in worker_client.py describes, and then each job's payload and kept reply.
 local RETRIES_MOVED, OPEN_SHOWN = 100, 20
 
@@ -38,6 +39,19 @@ local function lease_for_one_scope(paused)
   end
 end
 
+-- For a service with a queue: the jobs that are due, whose tasks are mostly finished, and then a post's worth of new ones.
+local function lease_tasks()
+  take_inbox_for_one_scope(args.to_post + 1)
+  for _, id in ipairs(redis.call('ZRANGE', key.delayed, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.wanted)) do
+    lease(load_job(id), load_state(id), '')
+    redis.call('ZREM', key.delayed, id)
+  end
+  if args.to_post == 0 or redis.call('ZCARD', key.delayed) >= args.most_posted then return end
+  for _, member in ipairs(redis.call('ZRANGE', key.ready, 0, args.to_post - 1)) do
+    if not lease_member(member, '') then return end
+  end
+end
+
 -- What a node that got less than it wanted needs in order to wait well.
 local function describe_rest(result)
   result.waiting, result.leased, result.pushes = waiting_jobs(), redis.call('ZCARD', key.leases), pushes_under_way()
@@ -53,17 +67,22 @@ local function answer(result)
   return {cjson.encode(result), unpack(blobs)}
 end
 
-local uid, epoch, format, replies = unpack(redis.call('HMGET', key.meta, 'uid', 'epoch', 'format', 'keep_replies'))
+local uid, epoch, format, replies, held, endpoints =
+  unpack(redis.call('HMGET', key.meta, 'uid', 'epoch', 'format', 'keep_replies', 'held', 'task_endpoints'))
 if uid ~= args.uid then return answer({gone = true}) end
 for _, wait in ipairs(args.waits) do note_wait(wait) end
 index_scopes()
 local paused = args.one_scope and redis.call('ZSCORE', key.paused, '')
-if paused then mark_down_if_past_grace('', health_of('')) end
+if paused and not held then mark_down_if_past_grace('', health_of('')) end
 if (tonumber(epoch) or 0) > args.epoch or halt_if_no_scope_can_go_on() then
   return answer({halt = cjson.decode(redis.call('HGET', key.meta, 'halt'))})
 end
 
-if args.wanted > 0 then
+if held then
+  args.wanted = 0
+elseif args.wanted > 0 and args.to_post and not paused and not args.sample then
+  lease_tasks()
+elseif args.wanted > 0 then
   requeue_due_retries()
   if args.one_scope then lease_for_one_scope(paused and health_of('').mode ~= 'closed') else lease_for_hosts() end
 end
@@ -72,7 +91,9 @@ index_scopes()
 
 local result = {jobs = claimed, hosts = not args.one_scope and redis.call('ZCARD', key.backlog) or nil}
 result.format, result.keep_replies = tonumber(format), replies == '1'
-if #claimed == 0 or #claimed ~= args.wanted then describe_rest(result) else result.more = true end
+if #claimed == 0 or #claimed ~= args.wanted or args.to_post then describe_rest(result) else result.more = true end
+if args.to_post then result.delayed, result.task_endpoints = redis.call('ZCARD', key.delayed), endpoints or nil end
+if held then result.more, result.next_in, result.held = false, nil, true end
 result.breaker_version = counter('breaker_version')
 if result.breaker_version ~= args.breaker_version then
   result.open = {}

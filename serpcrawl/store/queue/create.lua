@@ -2,9 +2,11 @@
 -- uses: queue/_batch queue/_scopes queue/_jobs breaker/_health
 -- Opens a batch for writing, and creates it if it is new. A resend changes nothing that matters.
 -- args: format, newest (the newest that the caller may write to), uid, identity (for a new batch of searches), migrate,
---   and from a node: provider, scope (its account's name), keys (its own key names).
+--   and from a node: provider, scope (its account's name), keys (its own key names), credit_scale,
+--   existing (a pool creates no batch).
 -- Returns: a JSON object with the format and either why it is not open (dropping, old_nodes), or Opened's fields.
 local DEFERRALS_LOOKED_AT = 500
+if args.existing and redis.call('EXISTS', key.meta, key.start_urls) == 0 then return cjson.encode({format = 0, gone = true}) end
 if redis.call('EXISTS', key.dropping) == 1 then return cjson.encode({format = args.format, dropping = true}) end
 if redis.call('HSETNX', key.meta, 'format', args.format) == 1 and args.identity then
   redis.call('HSET', key.meta, 'identity', args.identity)
@@ -36,8 +38,10 @@ if format < args.format and (joins or args.migrate) then
   if not alone then return cjson.encode({format = format, old_nodes = true}) end
   migrate()
 end
+if joins or not args.provider then redis.call('HDEL', key.meta, 'halted') end
 if joins then
   redis.call('HSET', key.meta, 'keys', args.keys, 'scope', args.scope)
+  if args.credit_scale ~= 1 then redis.call('HSET', key.meta, 'credit_scale', args.credit_scale) end
   -- A rerun tries again.
   if alone then reset_health() end
   redis.call('HDEL', key.waits, '')

@@ -5,21 +5,29 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from serpcrawl.errors import UserError
 from serpcrawl.store import scripts
-from serpcrawl.store.queue.batch import Batch
+from serpcrawl.store.queue.batch import Batch, BatchGone
 from serpcrawl.store.queue.keys import DRIVEN_FORMAT
 
 _ACCOUNTS = (
-    *("total", "done", "credits", "calls", "retries", "throttled", "controls", "drained", "archived", "trips"),
+    *(
+        "total",
+        "done",
+        "credits",
+        "calls",
+        "retries",
+        "throttled",
+        "controls",
+        "drained",
+        "archived",
+        "trips",
+        "failures",
+        "cap_needed",
+    ),
     *("empty", "done_at", "unqueued", "results", "address", "partition"),
 )
 _CHUNK = 500
 _CHECKING = 1  # a score in `paused`
-
-
-class BatchGone(UserError):
-    pass
 
 
 class PageJob(NamedTuple):
@@ -27,6 +35,7 @@ class PageJob(NamedTuple):
     id: str
     priority: str
     step: int
+    steps: int  # more than `step` where one call brings several pages
     cursor: str
     payload: bytes
 
@@ -46,6 +55,7 @@ class DrivenBatch:
         self._partition_id = partition_id
         self._archive_id = archive_id
         self._claims = f"serpcrawl:claims:{archive_id}:{partition_id}"
+        self._keys = {**batch.keys.all, "claims": self._claims, "tasks": f"serpcrawl:tasks:{archive_id}:{partition_id}"}
         self._uid = ""
 
     def open(self, identity: str, fields: dict[Any, Any]) -> None:
@@ -69,10 +79,11 @@ class DrivenBatch:
         """Returns the batch that holds each page."""
         described = [page[:-1] for page in pages]
         args = {"uid": self._uid, "name": self.batch.name, "unqueued": unqueued, "pages": described}
-        keys = {**self.batch.keys.all, "claims": self._claims}
-        holders = scripts.run(self.batch.client, scripts.prepare("queue/ask", keys, args, [p.payload for p in pages]))
+        holders = self._run("ask", args, [page.payload for page in pages])
         if len(holders) < len(pages):
             raise BatchGone(f"batch {self.batch.name} has gone from Redis: it was dropped, or Redis lost its data")
+        if pages:
+            self.batch.tell_pool()
         return [holder.decode() for holder in holders]
 
     def release(self, claims: Collection[str]) -> None:
@@ -90,7 +101,7 @@ class DrivenBatch:
 
     def withdraw(self, *, only_failed: bool = False) -> int:
         """Returns how many jobs stay, as live nodes hold them."""
-        while (step := orjson.loads(self.batch.run("withdraw", {"only_failed": only_failed})))["withdrawn"]:
+        while (step := orjson.loads(self._run("withdraw", {"only_failed": only_failed})))["withdrawn"]:
             pass
         return int(step["in_flight"])
 
@@ -111,3 +122,6 @@ class DrivenBatch:
         pipe.exists(keys["paused"])
         empties, void, halted, paused = pipe.execute()
         return Doubts({id_.decode() for id_ in empties}, {int(serial, 16) for serial in void}, halted, halted or paused)
+
+    def _run(self, script: str, args: dict[str, Any], blobs: Sequence[bytes] = ()) -> Any:
+        return scripts.run(self.batch.client, scripts.prepare(f"queue/{script}", self._keys, args, blobs))

@@ -46,6 +46,7 @@ class Job(NamedTuple):
     refusals: int = 0  # how often in a row it was throttled
     strikes: int = 0  # how many of those, if this attempt is one too, point at the job itself
     reply: bytes = b""  # kept from an earlier attempt, whose pipeline failed
+    task: dict[str, Any] | None = None  # at a service with a queue: its tag, at, pages, cost and, once known, id
     driven: bool = False  # a driver reads its result, and decides whether a next step follows
     keep_reply: bool = False  # the archive wants the service's whole reply
 
@@ -80,6 +81,9 @@ class Settlement:
     repeatable: bool = False  # the request may be sent again, as a control call
     cursor: str | None = None  # where a next step would start; empty if there is none
     steps: int = 1
+    step: int | None = None  # the last that it has done, if its reply brought several
+    pending: bool = False  # it is deferred until its task is ready
+    task: dict[str, Any] | None = None  # takes the place of its task; empty for none
     scope: str | None = None  # the queue that a released job moves to
     reply: bytes | None = None  # to keep for the next attempt
     successor: NewJob | None = None  # takes the place of a job that is done
@@ -100,12 +104,16 @@ class Settlement:
             "empty": self.empty,
             "repeatable": self.repeatable,
             "scope": self.scope,
+            "step": self.step,
+            "pending": self.pending,
         }
         fields.update((name, value) for name, value in optional.items() if value)
         if self.kind in ("retry", "defer"):
             fields["delay"] = round(self.delay * 1000)
         if self.cursor is not None:
             fields.update(cursor=self.cursor, steps=self.steps)
+        if self.task is not None:
+            fields["task"] = self.task
         if self.reply:
             fields["reply"] = blob_index(blobs)
             blobs.append(self.reply)

@@ -8,6 +8,8 @@ from serpcrawl.config import DEFAULT_BATCH
 FORMAT = 2
 DRIVEN_FORMAT = 3
 """Only for a batch that a driver feeds. A node of format 2 would store its pages without their cursors."""
+POOL_NEWS = "serpcrawl:pool:news"
+"""A stream of the batches that have got work. It exists only while a pool does."""
 # No suffix has a colon, so no batch's key can be another's.
 _SUFFIXES = (
     *("meta", "jobs", "states", "ready", "delayed", "leases", "failed", "finished", "nodes", "runs", "pushers"),
@@ -35,3 +37,7 @@ class Keys:
 
 def registry_key(spider: str) -> str:
     return f"{spider}:batches"
+
+
+def news_command(batch: str) -> tuple[str, ...]:
+    return "XADD", POOL_NEWS, "NOMKSTREAM", "MAXLEN", "~", "1000", "*", "batch", batch

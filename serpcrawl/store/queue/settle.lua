@@ -1,8 +1,9 @@
 #!lua
--- uses: queue/_batch queue/_scopes queue/_jobs breaker/_health breaker/_breaker breaker/_refusals queue/_finishing
+-- uses: queue/_batch queue/_scopes queue/_jobs breaker/_health breaker/_breaker breaker/_refusals queue/_finishing limiter/_budget
 -- Ends leases as worker/outcome.py decided. Storing a job's items and acknowledging it are this one step.
 -- Nothing happens unless the lease's token matches, so a resend or a replaced owner changes nothing.
--- args: uid, epoch, lease, breaker_rate, ended (see Settlement in jobs.py), loose = [{name, item}] (items of no job).
+-- args: uid, epoch, lease, breaker_rate, has_account,
+--   ended (see Settlement in jobs.py), loose = [{name, item}] (items of no job).
 --   An item, reply or payload is given as its index in ARGV.
 -- Returns: for each lease, its outcome, or: stale, control, or for a job with a successor, handed_over or kept.
 local uid, epoch = unpack(redis.call('HMGET', key.meta, 'uid', 'epoch'))
@@ -29,9 +30,10 @@ local function put_back(job, state, kind, ended)
   else
     save_state(job.id, state)
   end
-  if kind == 'release' then return enqueue(job, state.scope) end
-  redis.call('ZADD', key.delayed, now + ended.delay, job.id)
-  add_to(kind == 'retry' and 'retries' or 'throttled')
+  -- A task that is paid for is collected from `delayed`, even while nothing more may be posted.
+  if kind == 'release' and not state.task then return enqueue(job, state.scope) end
+  redis.call('ZADD', key.delayed, now + (kind == 'release' and 0 or ended.delay), job.id)
+  if kind ~= 'release' and not ended.pending then add_to(kind == 'retry' and 'retries' or 'throttled') end
 end
 
 local function apply(job, state, ended, health)
@@ -40,7 +42,9 @@ local function apply(job, state, ended, health)
     redis.call('ZREM', key.delayed, job.id)
   end
   local kind = (is_failure(ended) and (halted or health.mode == 'open')) and 'release' or ended.kind
-  state.token, state.spent, state.expired = nil, nil, nil
+  state.token, state.spent, state.spent_on, state.expired = nil, nil, nil, nil
+  if ended.task then state.task = ended.task.tag and ended.task or nil end
+  if kind == 'failed' and not ended.untried then add_to('failures') end
   if kind ~= 'release' then state.expiries = nil end
   if ended.error then
     state.error = ended.error
@@ -59,7 +63,9 @@ local function settle(ended)
   if state.token ~= ended.token then return 'stale' end
   local scope, first_attempt = state.scope or '', state.attempts == 0
   local health = health_of(scope)
-  add_to('credits', ended.charged - (state.spent or 0))
+  local correction = ended.charged - (state.spent or 0)
+  add_to('credits', correction)
+  if args.has_account and correction ~= 0 then spend(correction, state.spent_on) end
   observe_refusals(health, state, ended)
   if kind_of(ended.id) == CONTROL then
     redis.call('HDEL', key.states, ended.id)
@@ -84,5 +90,6 @@ end
 if totals.done > 0 then redis.call('HSET', key.meta, 'done_at', now) end
 for scope, payload in pairs(known_good) do redis.call('HSET', key.known_good, scope, payload) end
 if not halted then save_health() end
+save_account()
 index_scopes()
 return applied

@@ -30,6 +30,7 @@ return cjson.encode({
   now = now, meta = meta, scopes = scopes, hosts = hosts, inbox = inbox_size(), queued = queued_jobs(),
   breaker = paused and redis.call('ZCARD', key.paused) >= hosts and health_of(paused).mode or meta.mode,
   delayed = redis.call('ZCARD', key.delayed), leased = redis.call('ZCARD', key.leases),
+  priority = meta.provider ~= '' and best_priority() or nil,
   failed = redis.call('ZCARD', key.failed), pushes = pushes_under_way(),
   next_retry_at = tonumber(redis.call('ZRANGE', key.delayed, 0, 0, 'WITHSCORES')[2]),
   nodes = redis.call('HVALS', key.nodes), runs = redis.call('LRANGE', key.runs, 0, -1),

@@ -6,7 +6,8 @@ from typing import Any
 
 import orjson
 
-from serpcrawl.store.queue.keys import Keys
+from serpcrawl.policy.credits import to_credits
+from serpcrawl.store.queue.keys import DRIVEN_FORMAT, Keys
 from serpcrawl.store.scripts import Call, prepare
 
 _COUNTERS = (
@@ -20,9 +21,23 @@ _COUNTERS = (
     "drained",
     "archived",
     "unqueued",
+    "failures",
     "trips",
     "empty",
     "done_at",
+)
+_FIELDS = (
+    "provider",
+    "scope",
+    "pushed_scope",
+    "credit_scale",
+    "cap",
+    "cap_needed",
+    "format",
+    "held",
+    "halt",
+    "halted",
+    "task_endpoints",
 )
 _NODE_FIELDS = ("node", "host", "pid", "scrapyd_job", "rate_limit", "rate_found", "concurrency", "calls", "done")
 
@@ -37,7 +52,7 @@ class Status:
     in_flight: int
     done: int
     failed: int
-    credits: int
+    credits: float
     calls: int
     retries: int
     throttled: int
@@ -56,6 +71,15 @@ class Status:
     scope_count: int
     scopes: list[dict[str, Any]]
     archived: int
+    failed_calls: int
+    account: str | None
+    priority: float | None
+    paused: bool
+    halted: str | None
+    cap: float | None
+    at_cap: bool
+    has_tasks: bool
+    driven: bool
 
     @property
     def left(self) -> int:
@@ -69,6 +93,7 @@ class Status:
         def number(name: str) -> int:
             return int(float(meta.get(name, 0)))
 
+        scale = number("credit_scale") or 1
         nodes = sorted(map(orjson.loads, view["nodes"]), key=lambda node: node["started"])
         live = [node for node in nodes if node["alive_until"] >= now]
         runs = [{**node, "reason": "lost"} for node in nodes if node not in live] + [*map(orjson.loads, view["runs"])]
@@ -81,7 +106,7 @@ class Status:
             in_flight=view["leased"],
             done=number("done"),
             failed=view["failed"],
-            credits=number("credits"),
+            credits=to_credits(number("credits"), scale),
             calls=number("calls"),
             retries=number("retries"),
             throttled=number("throttled"),
@@ -103,6 +128,16 @@ class Status:
             ],
             empty=number("empty"),
             next_retry_in=max(0, view["next_retry_at"] - now) / 1000 if "next_retry_at" in view else None,
+            failed_calls=number("failures"),
+            account=meta.get("scope") or meta.get("provider") or meta.get("pushed_scope") or None,
+            priority=view.get("priority"),
+            paused="held" in meta,
+            halted=orjson.loads(meta["halt"])["message"] if "halted" in meta else None,
+            cap=to_credits(number("cap"), scale) if "cap" in meta else None,
+            at_cap="cap" in meta
+            and number("cap") < max(number("cap_needed"), number("credits") + bool(number("credits"))),
+            driven=number("format") == DRIVEN_FORMAT,
+            has_tasks="task_endpoints" in meta,
             scope_count=view["hosts"] or len(view["scopes"]),
             scopes=[_describe_scope(scope, meta, now) for scope in view["scopes"]],
         )
@@ -110,7 +145,7 @@ class Status:
 
 def status_call(keys: Keys) -> Call:
     # Format 1 kept the breaker's mode in meta.
-    return prepare("queue/status", keys.all, {"fields": (*_COUNTERS, "provider", "scope", "mode")})
+    return prepare("queue/status", keys.all, {"fields": (*_COUNTERS, *_FIELDS, "mode")})
 
 
 def timestamp(seconds: float) -> str:
@@ -136,6 +171,7 @@ def _describe_scope(scope: dict[str, Any], meta: dict[str, str], now: int) -> di
         "scope": scope["name"] or meta.get("scope") or meta.get("provider"),
         "waiting": scope["waiting"],
         "state": state,
+        "breaker": scope["mode"],
         "why": why,
         "until": ends_at and timestamp(ends_at / 1000),
         "seconds": ends_at and (ends_at - now) / 1000,

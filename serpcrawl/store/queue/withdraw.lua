@@ -3,10 +3,16 @@
 -- Takes jobs out of a driven batch whose driver has ended, so that no node buys them later. Safe to resend.
 -- args: only_failed (the driver lives, and is through with its failed jobs).
 -- Returns: a JSON object {withdrawn, in_flight}. The jobs in flight are in the hands of live nodes, and stay.
-local STEP = 500
+local STEP, TASKS_KEPT = 500, 3 * 86400
 local withdrawn, in_flight = 0, 0
 
+-- A task that is paid for stays with the snapshot, for whoever asks for that page next.
 local function remove(set, member, id)
+  local state = load_state(id)
+  if state.task and not args.only_failed then
+    redis.call('HSET', key.tasks, id .. ' ' .. (state.step or 1), cjson.encode(state.task))
+    redis.call('EXPIRE', key.tasks, TASKS_KEPT)
+  end
   redis.call('HDEL', key.jobs, id)
   redis.call('HDEL', key.states, id)
   redis.call('ZREM', set, member)

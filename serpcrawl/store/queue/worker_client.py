@@ -9,12 +9,15 @@ import orjson
 from serpcrawl.config import Config
 from serpcrawl.store.queue.batch import Opened, push_call
 from serpcrawl.store.queue.jobs import Job, NewJob, Settlement, blob_index, public_id
-from serpcrawl.store.queue.keys import DRIVEN_FORMAT, Keys
+from serpcrawl.store.queue.keys import DRIVEN_FORMAT, Keys, news_command
 from serpcrawl.store.queue.status import status_call
 from serpcrawl.store.scripts import Call, prepare, present
 
 MAX_CLAIM = 100
 BREAKERS_SHOWN = 20
+_MOST_POSTED = 30_000  # for each batch: a quarter of an hour at 2,000 calls a minute
+_WOKEN_AT_ONCE = 200
+_turns = itertools.count()
 
 
 class Demand(NamedTuple):
@@ -24,6 +27,7 @@ class Demand(NamedTuple):
     rooms: Mapping[str, int] = {}  # the most jobs for each host. Any other host gets one.
     probes: int = 0  # how many of the jobs may be probes of failing hosts
     sample: bool = False  # one job from anywhere in the queue, in place of the best
+    to_post: int | None = None  # for a service with a queue: further jobs, to post as tasks
 
 
 class ScopeWait(NamedTuple):
@@ -49,6 +53,9 @@ class Claim(NamedTuple):
     open: Mapping[str, str] | None = None  # the scopes with an open breaker, and their errors, if those have changed
     halt: Mapping[str, str] | None = None
     gone: bool = False
+    held: bool = False  # by `pause`
+    delayed: int = 0  # these two are given only for a service with a queue
+    task_endpoints: str = ""
 
     @property
     def idle(self) -> bool:
@@ -57,16 +64,33 @@ class Claim(NamedTuple):
 
 
 class WorkerClient:
-    def __init__(self, keys: Keys, opened: Opened, node_id: str, config: Config, *, one_scope: bool) -> None:
+    def __init__(
+        self,
+        keys: Keys,
+        opened: Opened,
+        node_id: str,
+        config: Config,
+        *,
+        one_scope: bool,
+        budget_key: str | None = None,
+    ) -> None:
+        self.cap: int | None = None
+        """In the units that Redis counts."""
+        self._has_account = budget_key is not None
+        # With no account, `settle` is given this key but does not touch it.
+        self._keys = {**keys.all, "budget": budget_key or keys["meta"]}
         self.keys = keys
         self.epoch = opened.epoch
         self._opened = opened
         self._node_id = node_id
         self._config = config
         self._one_scope = one_scope
-        self._tokens = (f"{node_id}:{turn}" for turn in itertools.count())
         self._token = ""
         self._breaker_version = -1
+
+    def is_current(self, meta: Mapping[str, str]) -> bool:
+        """False once the batch has been dropped or halted."""
+        return (meta.get("uid"), int(meta.get("epoch", 0))) == (self._opened.uid, self.epoch)
 
     def push(self, jobs: Sequence[NewJob], offset: int) -> Call:
         """`offset` is how many jobs this node has pushed before these."""
@@ -75,7 +99,7 @@ class WorkerClient:
     def claim(
         self, demand: Demand, *, holding: int = 0, waits: Sequence[ScopeWait] = (), seeding: bool = False
     ) -> Call:
-        self._token = next(self._tokens)
+        self._token = f"{self._node_id}:{next(_turns)}"
         return self._call(
             "claim",
             token=self._token,
@@ -83,6 +107,8 @@ class WorkerClient:
             rooms=demand.rooms,
             probes=demand.probes,
             sample=demand.sample,
+            to_post=demand.to_post,
+            most_posted=_MOST_POSTED,
             holding=holding,
             waits=[present(wait._asdict()) for wait in waits],
             seeding=seeding,
@@ -117,10 +143,20 @@ class WorkerClient:
         for name, item in loose_items:
             loose.append({"name": name, "item": blob_index(blobs)})
             blobs.append(item)
-        return self._call("settle", blobs, ended=described, loose=loose, breaker_rate=self._config.breaker_rate)
+        return self._call(
+            "settle",
+            blobs,
+            ended=described,
+            loose=loose,
+            breaker_rate=self._config.breaker_rate,
+            has_account=self._has_account,
+        )
 
     def renew(self, record: dict[str, Any], held: Sequence[Job], *, recovering: bool) -> Call:
         return self._call("renew", node=record, held={job.id: job.token for job in held}, recovering=recovering)
+
+    def note_task_endpoint(self, endpoint: str) -> Call:
+        return self._call("endpoint", endpoint=endpoint)
 
     def halt(self, reason: str, message: str) -> Call:
         return self._call("halt", reason=reason, message=message)
@@ -139,4 +175,10 @@ class WorkerClient:
 
     def _call(self, script: str, blobs: Sequence[bytes] = (), **args: Any) -> Call:
         args.update(uid=self._opened.uid, epoch=self.epoch, lease=self._config.lease * 1000)
-        return prepare(f"queue/{script}", self.keys.all, args, blobs)
+        return prepare(f"queue/{script}", self._keys, args, blobs)
+
+
+def wake_calls(keys: Keys, tasks: Sequence[tuple[str, str, str]]) -> list[Call]:
+    """Each task is its job's id, its tag and its own id."""
+    chunks = (tasks[start : start + _WOKEN_AT_ONCE] for start in range(0, len(tasks), _WOKEN_AT_ONCE))
+    return [*(prepare("queue/wake", keys.all, {"tasks": chunk}) for chunk in chunks), Call(news_command(keys.batch))]

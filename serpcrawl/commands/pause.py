@@ -1,0 +1,18 @@
+import argparse
+import logging
+
+from serpcrawl.console.command import BatchCommand
+from serpcrawl.store import disk
+
+logger = logging.getLogger(__name__)
+
+
+class Command(BatchCommand):
+    def short_desc(self) -> str:
+        return "Hold a batch: no node sends a call for it until `resume`"
+
+    def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        batch = self.existing_batch(opts)
+        batch.pause()
+        disk.confirm_stored(batch.client)
+        logger.info("Paused batch %s. Calls under way finish, and the rest waits for `resume`.", batch.name)

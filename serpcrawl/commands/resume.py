@@ -1,0 +1,23 @@
+import argparse
+import logging
+
+from serpcrawl.console.command import BatchCommand
+from serpcrawl.store import disk
+from serpcrawl.wording import count
+
+logger = logging.getLogger(__name__)
+
+
+class Command(BatchCommand):
+    def short_desc(self) -> str:
+        return "Let a paused batch go on, or have a pool try a halted one again"
+
+    def execute(self, args: list[str], opts: argparse.Namespace) -> None:
+        batch = self.existing_batch(opts)
+        status = batch.status()
+        batch.resume()
+        disk.confirm_stored(batch.client)
+        if status.paused or status.halted:
+            logger.info("Batch %s may go on, with %s left.", batch.name, count(status.left, "job"))
+        else:
+            logger.info("Batch %s was neither paused nor halted.", batch.name)

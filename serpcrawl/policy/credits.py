@@ -1,0 +1,49 @@
+"""Credits, which Redis counts in whole units, and a budget of them."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+_AMOUNT = r"\$?((?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?:\.\d{1,6})?)"
+_PERIODS = {"d": "day", "day": "day", "mo": "month", "month": "month"}
+NO_BUDGET = "none"
+
+
+def to_units(credits: Decimal, scale: int) -> int:
+    """`scale` is the units in a credit: 1, or a million where a credit is a dollar."""
+    return int(credits * scale)
+
+
+def to_credits(units: float, scale: int) -> float:
+    return units if scale == 1 else round(units / scale, 6)
+
+
+def parse_credits(value: Any) -> Decimal | None:
+    if value is None:
+        return None
+    if not (found := re.fullmatch(_AMOUNT, str(value).strip())):
+        raise ValueError("use a whole number from 0 up, or for a service that bills in dollars, a number such as 2.50")
+    return Decimal(found[1].replace(",", ""))
+
+
+class Budget(NamedTuple):
+    credits: Decimal
+    period: str  # day, month or NO_BUDGET
+
+    @classmethod
+    def parse(cls, value: Any) -> "Budget | None":
+        if value is None:
+            return None
+        if (text := "".join(str(value).lower().split())) == NO_BUDGET:
+            return cls(Decimal(0), NO_BUDGET)
+        if not (found := re.fullmatch(rf"{_AMOUNT}/({'|'.join(_PERIODS)})", text)):
+            raise ValueError("write it like 50000/month or 2000/day, or none to remove it")
+        return cls(Decimal(found[1].replace(",", "")), _PERIODS[found[2]])
+
+
+def period_bounds(period: str, now: float) -> tuple[datetime, datetime]:
+    start = datetime.fromtimestamp(now, UTC).replace(hour=0, minute=0, second=0, microsecond=0)
+    if period == "day":
+        return start, start + timedelta(1)
+    return start.replace(day=1), (start.replace(day=1) + timedelta(32)).replace(day=1)

@@ -1,0 +1,88 @@
+"""DataForSEO's replies. A status stands at the top and in each task, and the HTTP status is nearly always 200."""
+
+import itertools
+from typing import Any
+
+from serpcrawl.providers.base import Reply
+from serpcrawl.providers.failures import BadKey, BadRequest, Failure, Fatal, NoCredit, Throttled, Transient
+from serpcrawl.providers.features import features
+from serpcrawl.providers.rows import google_hit, present, rows, text, whole
+from serpcrawl.providers.search import Page
+
+_FAILURES: dict[int, type[Failure]] = {
+    40100: BadKey,
+    **dict.fromkeys((40104, 40201, 40207), Fatal),  # unverified, paused, or this IP is not allowed
+    **dict.fromkeys((40200, 40203, 40210), NoCredit),
+    **dict.fromkeys((40202, 40209), Throttled),
+    **dict.fromkeys((40006, 40101, 40103, 40106, 40401, 40403), Transient),
+}
+_OF_THE_CALL = (BadKey, Fatal, NoCredit, Throttled)
+_HITS = {"search": "organic", "news": "news_search"}
+_BLOCKS = {"paid": "ads"} | {
+    name: name for name in ("featured_snippet", "local_pack", "ai_overview", "people_also_ask", "top_stories")
+}
+_MICRO = 1_000_000
+
+
+def tasks_in(reply: Reply) -> list[dict[str, Any]]:
+    """Raises for a reply that has none, or whose tasks were all refused for the account's sake."""
+    body = reply.json()
+    if whole(body.get("status_code")) is None:
+        raise reply.failure("the reply has no DataForSEO status")
+    if body["status_code"] != 20000:
+        raise failure_of(body)
+    tasks = rows(body.get("tasks"))
+    if not tasks or any(whole(task.get("status_code")) is None for task in tasks):
+        raise Transient("the reply has no tasks with a status")
+    if all(_FAILURES.get(task["status_code"]) in _OF_THE_CALL for task in tasks):
+        raise failure_of(tasks[0])
+    return tasks
+
+
+def failure_of(about: dict[str, Any]) -> Failure:
+    code = about["status_code"]
+    kind = _FAILURES.get(code, BadRequest if 40000 <= code < 50000 else Transient)
+    return kind(
+        f"DataForSEO status {code}: {text(about, 'status_message') or 'no message'}", charged=cost_of(about) or 0
+    )
+
+
+def cost_of(about: dict[str, Any]) -> int | None:
+    cost = about.get("cost")
+    return round(cost * _MICRO) if type(cost) in (int, float) and cost is not None and 0 <= cost < 1000 else None
+
+
+def page_of(items: list[dict[str, Any]], kind: str) -> Page:
+    """All of a task's pages, as one. Blocks and hits come in one list."""
+    found = [item for item in items if item.get("type") == _HITS[kind]]
+    hits = [
+        google_hit(
+            {**item, "snippet": text(item, "description", "snippet")},
+            source=text(item, "source") or (text(item, "domain") if kind == "news" else ""),
+            published=text(item, "timestamp", "time_published")
+            .replace(" +00:00", "Z")
+            .replace(" ", "T", bool(item.get("timestamp"))),
+            image_url=text(item, "image_url") if kind == "news" else "",
+        )
+        for item in found
+    ]
+    numbers = (whole(item.get("page")) or index // 10 + 1 for index, item in enumerate(found))
+    blocks: dict[str, list[Any]] = {}
+    for item in items:
+        if name := _BLOCKS.get(text(item, "type")):
+            blocks.setdefault(name, []).append(_with_plain_sources(item))
+    related = [word for item in items if item.get("type") == "related_searches" for word in item.get("items") or ()]
+    sizes = [len(list(group)) for _, group in itertools.groupby(numbers)]
+    return Page(
+        hits, extras=present([("related_searches", related), *blocks.items()]), features=features(blocks), sizes=sizes
+    )
+
+
+def _with_plain_sources(block: dict[str, Any]) -> dict[str, Any]:
+    """A question's sources are in its `expanded_element`, where other services have `sources`."""
+    if block["type"] != "people_also_ask":
+        return block
+    return {
+        **block,
+        "sources": [source for row in rows(block.get("items")) for source in rows(row.get("expanded_element"))],
+    }

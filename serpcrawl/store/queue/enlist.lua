@@ -1,0 +1,15 @@
+#!lua
+-- uses:
+-- A pool worker's heartbeat, by which `status` knows of it. It also keeps the stream of news alive. Safe to resend.
+-- args: worker (its record), life (in milliseconds).
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+for _, record in ipairs(redis.call('HVALS', key.workers)) do
+  local worker = cjson.decode(record)
+  if worker.alive_until < now then redis.call('HDEL', key.workers, worker.node) end
+end
+args.worker.alive_until = now + args.life
+redis.call('HSET', key.workers, args.worker.node, cjson.encode(args.worker))
+if redis.call('EXISTS', key.news) == 0 then redis.call('XADD', key.news, '*', 'batch', '') end
+redis.call('PEXPIRE', key.workers, args.life)
+redis.call('PEXPIRE', key.news, args.life)

@@ -1,0 +1,115 @@
+"""What each batch waits for, and when it should finish, given the others that share its limit."""
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import redis
+
+from serpcrawl.errors import UserError
+from serpcrawl.policy.rate import RateLimit
+from serpcrawl.store.limiter.budget import Balance, balance
+from serpcrawl.store.queue.batch import Batch, batch_names
+from serpcrawl.store.queue.pool_client import live_workers
+from serpcrawl.store.queue.status import Status, timestamp
+from serpcrawl.wording import count, duration
+
+
+@dataclass(frozen=True)
+class Outlook:
+    waiting_for: str | None = None
+    finishes_in: float | None = None  # seconds, at the full limit and with no new work
+    finishes_at: str | None = None
+    workers: int = 0  # of its account's pool
+    budget: Balance | None = None
+
+
+def statuses(client: redis.Redis, spider: str) -> list[Status]:
+    return [Batch.find(client, spider, name).status() for name in batch_names(client, spider)]
+
+
+def outlooks(client: redis.Redis, spider: str, shown: Sequence[Status], *, are_all: bool) -> dict[str, Outlook]:
+    batches = list(shown)
+    if not are_all and any(status.left and status.account for status in shown):
+        with suppress(UserError):  # another batch may be of a newer format
+            batches += [status for status in statuses(client, spider) if status.batch != shown[0].batch]
+    workers, by_account, found = live_workers(client), defaultdict(list), dict[str, Outlook]()
+    for status in batches:
+        by_account[status.account or (None, status.batch)].append(status)
+    for own in by_account.values():
+        account = own[0].account
+        pool = [worker for worker in workers if worker["scope"] == account]
+        found |= _of_account(own, pool, balance(client, account) if account else None)
+    return found
+
+
+def finishing_order(left: Mapping[str, tuple[float, int]]) -> dict[str, int]:
+    """From each batch's priority and jobs: how many of all their calls have gone when it is done."""
+    done, calls = {}, 0
+    for _, level in itertools.groupby(
+        sorted(left, key=lambda name: (-left[name][0], left[name][1])), lambda n: left[n][0]
+    ):
+        names, served = list(level), 0
+        for number, name in enumerate(names):  # equals share evenly, so the smallest ends first
+            calls += (left[name][1] - served) * (len(names) - number)
+            done[name], served = calls, left[name][1]
+    return done
+
+
+def _of_account(batches: list[Status], pool: list[dict[str, Any]], budget: Balance | None) -> dict[str, Outlook]:
+    blocks = {status.batch: _blocked_by(status, pool, budget) for status in batches if status.left}
+    going = {one.batch: (one.priority or 0, one.left) for one in batches if one.left and not blocks[one.batch]}
+    top = max(going, key=lambda name: going[name][0], default="")
+    nodes = [*pool, *(node for status in batches for node in status.nodes)]
+    calls, found = finishing_order(going), {}
+    for status in batches:
+        why, seconds = blocks.get(status.batch), None
+        if status.batch in going:
+            why = _slowed_by(status, top if going[top][0] > going[status.batch][0] and status.pending else None)
+            if status.account:  # another spider's hosts have limits of their own
+                seconds = round(max(_seconds(calls[status.batch], node) for node in nodes), 1)
+        at = None if seconds is None else timestamp(time.time() + seconds)
+        found[status.batch] = Outlook(why, seconds, at, len(pool), budget)
+    return found
+
+
+def _seconds(calls: int, node: dict[str, Any]) -> float:
+    at_limit = RateLimit.parse(node["rate_limit"]).seconds_for(calls)
+    return max(at_limit, calls / node["rate_found"]) if node["rate_found"] else at_limit
+
+
+def _blocked_by(status: Status, pool: list[dict[str, Any]], budget: Balance | None) -> str | None:
+    """What keeps it from going on until someone acts."""
+    if status.paused:
+        return "resume, as it is paused"
+    if status.halted and not status.nodes:
+        return f"resume or a new node, as it was halted: {status.halted}"
+    if status.at_cap:
+        return f"a higher cap than {status.cap:,} credits"
+    if budget and budget.is_spent:
+        return f"the budget, which is spent until {budget.renews_at[:10]}"
+    if status.driven and not status.pushing:
+        return "its own command, which was stopped"
+    served = pool and (status.provider is None or any(worker["provider"] == status.provider for worker in pool))
+    return None if status.nodes or served else "a node"
+
+
+def _slowed_by(status: Status, better: str | None) -> str:
+    held = next((scope["why"] for scope in status.scopes if scope["state"] == "held"), None)
+    if status.breaker != "closed":
+        return "the service, which is failing"
+    if held and status.scope_count == 1:
+        return f"its limit: {held}"
+    if better:
+        return f"batch {better}, which has a higher priority"
+    if status.pending:
+        return "its share of the limit"
+    if status.delayed and status.has_tasks:
+        return f"{count(status.delayed, 'task')} in the service's queue"
+    if status.delayed:
+        return f"a retry, in {duration(status.next_retry_in or 0)}"
+    return "replies"

@@ -1,0 +1,164 @@
+"""DataForSEO, Live and Standard, through real crawls against a stand-in."""
+
+import base64
+import json
+import signal
+from collections import Counter
+
+import pytest
+
+from serpcrawl.providers import Reply, Search, load_provider
+from serpcrawl.providers.serving import why_unservable
+from tests.rig.archive import lines
+from tests.rig.cli import keywords
+from tests.rig.dataforseo import LOGIN, DataForSeo
+from tests.rig.waiting import wait_for
+
+FAST = {"SERPCRAWL_BACKOFF_BASE": 0.05}
+
+
+@pytest.fixture
+def service(cli):
+    with DataForSeo() as server:
+        cli.env.update(SERPCRAWL_PROVIDER="dataforseo", SERPCRAWL_API_URL=server.url, SERPCRAWL_API_KEY=LOGIN)
+        yield server
+
+
+@pytest.mark.parametrize(("provider", "price"), [("dataforseo", 0.0006), ("dataforseo-live", 0.002)])
+def test_one_task_brings_each_page_and_costs_are_exact(cli, redis, service, provider, price):
+    cli.env.update(SERPCRAWL_PROVIDER=provider, SERPCRAWL_BUDGET="1.50/month")
+    codes = {"none": 40102, "always partial": 40106}
+    service.code = lambda keyword, times: 40101 if (keyword, times) == ("flaky", 1) else codes.get(keyword, 20000)
+    words = ["c++ 100%", "site:a.example x", "none", "flaky", "always partial", "invalid"]
+    command = ("run", cli.file(words), "--batch", "b", "--pages", 4, "--gl", "gb", "-o", "-")
+    assert f"Up to 6 jobs, {round(40 * price, 6)} credits" in cli.run(*command, "--dry-run").out
+
+    run = cli.run(*command, code=3, RETRY_TIMES=1, **FAST)
+    pages = {
+        word: [[hit["rank"] for hit in r["results"]] for r in lines(run) if r["keyword"] == word] for word in words
+    }
+    whole = [[*range(1, 11)], [*range(11, 21)], [*range(21, 26)]]
+    assert pages == {**dict.fromkeys(words, whole), "none": [[]], "always partial": [], "invalid": []}
+    first = next(result for result in lines(run) if result["keyword"] == words[0])
+    assert (first["results"][0]["title"], first["credits"]) == ("c++ 100%", round(4 * price, 6))
+    assert (first["serp_features"]["ads"][0]["domain"], service.bought[0]["location_code"]) == ("ad.example", 2826)
+    assert len({result["job_id"] for result in lines(run)}) == 10
+    assert Counter(service.keywords()) == {**dict.fromkeys(words[:3], 1), "flaky": 2, "always partial": 2}
+
+    status = cli.status("b")
+    assert (status["credits"], status["budget"]["spent"]) == (service.spent / 1e6,) * 2
+    assert {row["keyword"]: row["error"][18:23] for row in cli.export("--batch", "b", "--failed")} == {
+        "always partial": "40106",
+        "invalid": "40501",
+    }
+    for secret in (LOGIN.partition(":")[2], base64.b64encode(LOGIN.encode()).decode()):
+        assert secret.encode() not in redis.written() + run.err.encode()
+
+
+def test_tasks_are_posted_by_the_hundred_and_wait_with_no_slot_or_attempt(cli, redis, service, stored):
+    service.delay, service.rows = 1, 1
+    service.refusal = lambda kind, number: 40202 if (kind, number) in (("task_post", 2), ("task_get", 5)) else None
+    cli.push(words := keywords(230))
+    node = cli.node(CONCURRENT_REQUESTS=2, RETRY_TIMES=0, SERPCRAWL_ADAPTIVE=0, **FAST)
+    wait_for(lambda: redis.batch().status().delayed == 230)
+    node.ends_with(0)
+    assert (service.keywords(), sorted((r["keyword"], r["attempts"]) for r in stored())) == (
+        words,
+        [(w, 1) for w in words],
+    )
+    assert (len(service.times("task_post")) < 30, len(service.times("task_get"))) == (True, 231)
+    polls = service.times("tasks_ready")
+    assert len(polls) <= 2 + (polls[-1] - polls[0]) / 3
+
+
+@pytest.mark.parametrize("fault", ["cut", "hang"])
+def test_a_post_that_loses_its_reply_or_its_node_is_found_by_its_tags(cli, service, each_stored_once, fault):
+    service.loses_reply = lambda number: number == 1 and fault
+    cli.push(words := keywords(120))
+    if fault == "hang":
+        killed = cli.node(SERPCRAWL_LEASE=1)
+        wait_for(lambda: service.bought)
+        killed.kill()
+    cli.crawl(SERPCRAWL_LEASE=1, RETRY_TIMES=0)
+    each_stored_once(words)
+    assert (service.keywords(), cli.status()["credits"]) == (words, 0.072)
+
+
+def test_a_post_whose_tags_never_show_is_posted_again(cli, service, each_stored_once):
+    service.loses_reply, service.delay = lambda number: number == 1, 600
+    cli.push(["a"])
+    node = cli.node(SERPCRAWL_TASK_TIMEOUT=1, **FAST)
+    wait_for(lambda: service.bought)
+    service.delay = 0
+    node.ends_with(0)
+    each_stored_once(["a"])
+    assert (service.keywords(), cli.status()["credits"]) == (["a", "a"], 0.0012)
+
+
+def test_at_the_cap_what_is_paid_for_is_still_collected(cli, service, stored):
+    cli.push(keywords(10))
+    assert "SERPCRAWL_MAX_CREDITS=0.002" in cli.crawl(code=4, SERPCRAWL_MAX_CREDITS="0.002").err
+    assert (service.spent, len(stored()), cli.status()["pending"]) == (1800, 3, 7)
+
+
+def test_track_buys_its_depth_at_once_and_a_stop_keeps_its_tasks(cli, service):
+    service.delay = 2
+    command = ("track", cli.file(words := keywords(5)), "--site", "site15.example", "--pages", 2, "-o", "-")
+    assert cli.run(*command, "--dry-run").out.count("5 calls, 0.006 credits") == 2
+    stopped = cli.start(*command)
+    wait_for(lambda: len(service.bought) == 5)
+    stopped.send_signal(signal.SIGINT)
+    assert {row["status"] for row in lines(stopped.ends_with(4))} == {"unknown"}
+    assert ([row["rank"] for row in lines(cli.run(*command))], service.keywords()) == ([15] * 5, words)
+    assert lines(cli.run("status", "--snapshots", "--json"))[0]["credits"] == 0.006
+
+
+def test_a_pool_posts_and_collects_for_each_batch(cli, service, redis, each_stored_once):
+    pool = cli.node("-a", "batch=*")
+    for name in ("a", "b"):
+        cli.push(keywords(20, name), "--batch", name)
+    wait_for(lambda: all(redis.batch(name).status().done == 20 for name in "ab"))
+    each_stored_once(keywords(20, "b"), "b")
+    assert (len(service.bought), pool.poll()) == (40, None)
+
+
+@pytest.mark.parametrize(
+    ("key", "status", "code", "message"),
+    [
+        ("a:wrong", None, 5, "refused the API key"),
+        (LOGIN, 40210, 5, "no credit left"),
+        ("no-colon", None, 1, "login:password"),
+    ],
+)
+def test_what_stops_a_run_spends_nothing(cli, service, key, status, code, message):
+    service.refusal = lambda kind, number: status
+    cli.push(keywords(3))
+    assert message in cli.crawl(code=code, SERPCRAWL_API_KEY=key).err
+    assert [cli.status()[name] for name in ("pending", "credits")] == [3, 0]
+
+
+def test_blocks_news_and_places_are_read():
+    provider = load_provider("dataforseo-live")
+
+    def read(search, *items):
+        task = {"status_code": 20000, "cost": 0.0155, "result": [{"items": items}]}
+        return provider.read(Reply(200, json.dumps({"status_code": 20000, "tasks": [task]}).encode()), search)
+
+    link = {"url": "https://a.example/", "domain": "a.example"}
+    page = read(
+        Search("a"),
+        {"type": "featured_snippet", **link},
+        {"type": "people_also_ask", "items": [{"title": "Why?", "expanded_element": [link]}]},
+        {"type": "ai_overview", "references": [link]},
+        *({"type": "organic", "page": number, **link} for number in (1, 1, 2)),
+    )
+    assert (page.features, page.sizes, page.credits) == (
+        {name: [link] for name in ("featured_snippet", "people_also_ask", "ai_overview")},
+        [2, 1],
+        15500,
+    )
+    [story] = read(Search("a", "news"), {"type": "news_search", "timestamp": "2026-01-02 03:04:05 +00:00", **link}).hits
+    assert story["published"] == "2026-01-02T03:04:05Z"
+    leeds = Search("a", gl="gb", location="Leeds, England, United Kingdom")
+    assert provider.call(provider.canonical(leeds), 1, "").json["location_name"] == "Leeds,England,United Kingdom"
+    assert (why_unservable(provider, leeds), bool(why_unservable(provider, leeds._replace(gl="de")))) == (None, True)

@@ -1,0 +1,172 @@
+"""A pool of workers over many batches, priority across them, and `pause`."""
+
+import time
+from collections import Counter
+
+import pytest
+
+from serpcrawl.workflows.outlook import finishing_order
+from tests.rig.archive import lines
+from tests.rig.cli import all_end_with, keywords
+from tests.rig.upstream import error
+from tests.rig.waiting import wait_for
+
+POOL = ("-a", "batch=*")
+
+
+def done(redis, **counts):
+    wait_for(lambda: {name: redis.batch(name).status().done for name in counts} == counts)
+
+
+def batches_of(calls):
+    return Counter(call.keyword.split()[0] for call in calls)
+
+
+def test_it_serves_each_batch_of_its_provider_and_account_however_it_came(cli, redis, upstream, each_stored_once):
+    cli.push(keywords(5, "early"), "--batch", "early")
+    cli.push(["theirs"], "--batch", "provider", SERPCRAWL_PROVIDER="serper")
+    cli.push(["theirs"], "--batch", "account", SERPCRAWL_ACCOUNT="other")
+    workers = cli.nodes(2, *POOL)
+    done(redis, early=5)
+    cli.push(keywords(30, "late"), "--batch", "late", "--pages", 2)
+    redis.client.zadd("serp:produced:start_urls", {"produced 1": 0})
+    done(redis, late=60, produced=1)
+    redis.client.zadd("serp:early:start_urls", {"early again": 0})
+    done(redis, early=6)
+    each_stored_once(keywords(30, "late") * 2, "late")
+    assert batches_of(upstream.calls) == {"early": 6, "late": 60, "produced": 1}
+    assert cli.status("account")["waiting_for"] == "a node"
+
+    wait_for(lambda: not redis.batch("late").status().nodes)
+    cli.run("drop", "--batch", "late", "--yes")
+    cli.push(["late anew"], "--batch", "late")
+    done(redis, late=1)
+    assert "Pool of serpbase: 2 workers" in cli.run("status").out
+    for worker in workers:
+        worker.terminate()
+    all_end_with(0, workers)
+
+
+def test_a_cap_or_a_halt_sets_one_batch_aside_until_a_push_or_resume(cli, redis, upstream):
+    is_broken = [True]
+    upstream.rule = lambda call: (
+        error(1502) if is_broken[0] and not call.keyword.startswith(("capped", "good")) else None
+    )
+    cli.push(keywords(10, "capped"), "--batch", "capped", SERPCRAWL_MAX_CREDITS=4)
+    cli.push(keywords(15, "bad"), "--batch", "bad")
+    worker = cli.node(*POOL, SERPCRAWL_BREAKER_GRACE=0)
+    wait_for(lambda: worker.err.count("is set aside") == 2)
+    calls = batches_of(upstream.calls)
+    cli.push(keywords(20, "good"), "--batch", "good")
+    done(redis, good=20, capped=4)
+    assert batches_of(upstream.calls) - calls == {"good": 20}
+    assert "higher cap than 4" in cli.status("capped")["waiting_for"]
+    assert "halted" in cli.status("bad")["waiting_for"]
+
+    is_broken[0] = False
+    cli.run("resume", "--batch", "bad")
+    cli.push(["capped more"], "--batch", "capped")
+    done(redis, bad=15, capped=11)
+    assert worker.poll() is None
+
+
+def test_a_key_that_fails_in_two_batches_stops_the_worker_and_the_next_one_tries_again(cli, redis, upstream):
+    upstream.rule = lambda call: error(1001) if call.headers["X-API-Key"] == "wrong" else None
+    for name in "ab":
+        cli.push([name], "--batch", name)
+    assert "refused the API key" in cli.crawl(*POOL, code=5, SERPCRAWL_API_KEY="wrong").err
+    cli.node(*POOL)
+    done(redis, a=1, b=1)
+
+
+def test_a_dead_workers_jobs_return_though_their_batch_has_no_others(cli, redis, upstream, each_stored_once):
+    upstream.latency = 30
+    cli.push(words := keywords(3))
+    killed = cli.node(*POOL, SERPCRAWL_LEASE=1)
+    wait_for(lambda: len(upstream.calls) == 3)
+    killed.kill()
+    upstream.latency = 0
+    cli.node(*POOL, SERPCRAWL_LEASE=1)
+    done(redis, default=3)
+    each_stored_once(words)
+
+
+def test_it_helps_a_track_within_its_cap_and_buys_nothing_for_one_that_is_gone(cli, redis, upstream):
+    upstream.latency = 0.1
+    worker = cli.node(*POOL, USER_AGENT="pool")
+    wait_for(lambda: "A pool" in worker.err)
+    command = ("track", cli.file(keywords(40)), "--site", "site2.example", "--batch", "t", "-o", "-")
+    cli.run(*command, code=4, CONCURRENT_REQUESTS=1, SERPCRAWL_MAX_CREDITS=25)
+    assert (len(upstream.calls) <= 25, "pool" in {call.headers["User-Agent"] for call in upstream.calls}) == (
+        True,
+        True,
+    )
+    assert [row["rank"] for row in lines(cli.run(*command, CONCURRENT_REQUESTS=1))] == [2] * 40
+    assert (len(upstream.calls), redis.batch("t").exists()) == (40, False)
+
+    worker.terminate()
+    worker.ends_with(0)
+    killed = cli.start(*command, "--snapshot", "next", CONCURRENT_REQUESTS=1)
+    wait_for(lambda: len(upstream.calls) > 41)
+    killed.kill()
+    killed.wait()
+    redis.client.delete("serp:t:pushers")  # as happens 10 s later
+    cli.push(["other"], "--batch", "other", "--priority", -1)
+    calls = len(upstream.calls)
+    cli.node(*POOL)
+    done(redis, other=1)
+    assert upstream.keywords[calls:] == ["other"]
+
+
+@pytest.mark.parametrize("serves", ["batch=*", "batch=b"])
+def test_pause_holds_a_batch_with_nothing_lost(cli, redis, upstream, each_stored_once, serves):
+    cli.push(words := keywords(60), "--batch", "b")
+    cli.node("-a", serves, SERPCRAWL_RATE_LIMIT="30/s")
+    wait_for(lambda: upstream.calls)
+    cli.run("pause", "--batch", "b")
+    wait_for(lambda: not redis.batch("b").status().in_flight)
+    calls, status = len(upstream.calls), cli.status("b")
+    time.sleep(0.5)
+    assert (len(upstream.calls), status["done"], status["paused"], status["finishes_in"]) == (calls, calls, True, None)
+    cli.run("resume", "--batch", "b")
+    done(redis, b=60)
+    each_stored_once(words, "b")
+    assert len(upstream.calls) == 60
+
+
+@pytest.mark.paced
+def test_an_urgent_batch_goes_first_and_equals_share_evenly_in_a_pool_or_alone(cli, redis, upstream):
+    cli.env["SERPCRAWL_RATE_LIMIT"], upstream.latency = "50/s", 0.05
+    for name in ("a", "b", "c"):
+        cli.push(keywords(1000, name), "--batch", name)
+    cli.push(keywords(100, "urgent"), "--batch", "urgent", "--priority", 5)
+    cli.run("pause", "--batch", "urgent")
+    nodes = [cli.node(*POOL), cli.node("-a", "batch=a"), cli.node("-a", "batch=urgent")]
+    wait_for(lambda: all("at once" in node.err for node in nodes))
+    start = len(upstream.calls) + 30
+    wait_for(lambda: len(upstream.calls) >= start + 120)
+    shares = batches_of(upstream.calls[start : start + 120])
+    assert all(25 <= shares[name] <= 55 for name in "abc"), shares
+
+    cli.run("resume", "--batch", "urgent")
+    done(redis, urgent=100)
+    urgent = [index for index, call in enumerate(upstream.calls) if call.keyword.startswith("urgent")]
+    assert (urgent[-1] - urgent[0] < 118, upstream.busiest() <= 50) == (True, True)
+
+
+def test_status_says_what_each_batch_waits_for_and_when_it_should_finish(cli, redis, upstream):
+    assert finishing_order({"bulk": (0, 100), "small": (0, 10), "urgent": (5, 7)}) == {
+        "urgent": 7,
+        "small": 27,
+        "bulk": 117,
+    }
+    cli.push(keywords(100, "bulk"), "--batch", "bulk")
+    cli.push(keywords(20, "urgent"), "--batch", "urgent", "--priority", 5)
+    cli.node(*POOL, SERPCRAWL_RATE_LIMIT="1/m")
+    wait_for(lambda: redis.batch("urgent").status().done and not redis.batch("urgent").status().in_flight)
+    bulk, urgent = cli.status("bulk"), cli.status("urgent")
+    assert (bulk["waiting_for"], "limit" in urgent["waiting_for"]) == (
+        "batch urgent, which has a higher priority",
+        True,
+    )
+    assert (bulk["finishes_in"], urgent["finishes_in"]) == (119 * 60, 19 * 60)
