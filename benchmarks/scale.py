@@ -27,7 +27,7 @@ def backlog() -> Iterator[Case]:
 
 
 def node_memory() -> Iterator[Case]:
-    for count in (_SMALL, _LARGE):
+    for count in (_SMALL, 200_000):
         yield {"keywords": count}, partial(_node_memory, count)
 
 

@@ -66,15 +66,17 @@ def _fetch(command: str, count: int) -> Figures:
 
 
 def _daily(count: int, days: int) -> Figures:
-    with Trial() as trial:
+    with Trial(warm=True) as trial:
         trial.serve(None, 0, varied=True)
-        path, sizes = trial.keyword_file(count), []
-        for day in range(days):
+        path, figures, client = trial.keyword_file(count), {}, trial.redis.client
+        for day in range(1, days + 1):
             trial.cli.run(*_track(trial, path, f"day-{day}"), **_UNLIMITED)
-            time.sleep(0.2)  # Redis frees memory in the background
-            sizes.append(trial.redis.client.info()["used_memory"] / 1024)
-        keys = trial.redis.client.dbsize()
-    return {"Redis KB after 1": sizes[0], f"after {days}": sizes[-1], "keys": keys}
+            if day in (1, days):
+                client.delete("serpcrawl:limit:serpbase:log")  # the last calls, which expire 10 minutes later
+                time.sleep(3)  # Redis frees buffers in the background
+                figures[f"Redis KB after {day}"] = client.info()["used_memory"] / 1024
+                figures[f"keys' bytes after {day}"] = sum(client.memory_usage(key, 0) for key in client.scan_iter())
+    return figures
 
 
 def _history(count: int) -> Figures:

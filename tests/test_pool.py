@@ -26,6 +26,7 @@ def test_it_serves_each_batch_of_its_provider_and_account_however_it_came(cli, r
     cli.push(keywords(5, "early"), "--batch", "early")
     cli.push(["theirs"], "--batch", "provider", SERPCRAWL_PROVIDER="serper")
     cli.push(["theirs"], "--batch", "account", SERPCRAWL_ACCOUNT="other")
+    cli.run("tune", cli.file(keywords(20, "tuned")), "--levels", 1)
     workers = cli.nodes(2, *POOL)
     done(redis, early=5)
     cli.push(keywords(30, "late"), "--batch", "late", "--pages", 2)
@@ -34,7 +35,7 @@ def test_it_serves_each_batch_of_its_provider_and_account_however_it_came(cli, r
     redis.client.zadd("serp:early:start_urls", {"early again": 0})
     done(redis, early=6)
     each_stored_once(keywords(30, "late") * 2, "late")
-    assert batches_of(upstream.calls) == {"early": 6, "late": 60, "produced": 1}
+    assert batches_of(upstream.calls) == {"tuned": 4, "early": 6, "late": 60, "produced": 1}
     assert cli.status("account")["waiting_for"] == "a node"
 
     wait_for(lambda: not redis.batch("late").status().nodes)

@@ -84,7 +84,7 @@ class Pool:
         """A batch that names no provider, as from a producer, belongs to the first node that takes it."""
         account, meta = self._node.source.account, view.meta
         assert account
-        if view.format > DRIVEN_FORMAT or not view.exists:
+        if view.format > DRIVEN_FORMAT or not view.exists or meta.get("for_pool") == "0":
             return False
         if "provider" in meta:
             return (meta["provider"], meta.get("scope", meta["provider"])) == (account.provider, account.scope)

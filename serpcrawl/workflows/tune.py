@@ -49,6 +49,7 @@ def tune(
     if isinstance(provider, TaskProvider):
         raise UserError(f"{provider.name} has a queue, so its speed does not depend on the concurrency.")
     batch = context.batch(keywords.batch_name(provider.name))
+    push.for_pool = False  # which would buy the whole file
     plan, levels = list(calls_by_level), len(calls_by_level)
     total = sum(calls for _, calls in plan)
     cost = count(to_credits(total * provider.prices[push.kind], provider.credit_scale), "credit")

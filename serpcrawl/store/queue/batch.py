@@ -137,9 +137,11 @@ class Batch:
         with suppress(redis.ResponseError):  # a pool also looks at each batch by itself
             self.client.execute_command(*news_command(self.name))
 
-    def set_terms(self, provider: str, scope: str, cap: int | None) -> None:
+    def set_terms(self, provider: str, scope: str, cap: int | None, *, for_pool: bool) -> None:
         """What was set at a push, by which a pool knows whose batch it is, and how much it may spend."""
-        self.client.hset(self.keys["meta"], mapping={"pushed_provider": provider, "pushed_scope": scope})
+        self.client.hset(
+            self.keys["meta"], mapping={"pushed_provider": provider, "pushed_scope": scope, "for_pool": int(for_pool)}
+        )
         if cap is None:
             self.client.hdel(self.keys["meta"], "cap")
         else:

@@ -13,7 +13,7 @@ from serpcrawl.store.scripts import Call, prepare
 WORKERS = "serpcrawl:pool:workers"
 _WORKER_LIFE = 10_000
 _FIELDS = (
-    *("format", "uid", "epoch", "provider", "scope", "pushed_provider", "pushed_scope", "identity"),
+    *("format", "uid", "epoch", "provider", "scope", "pushed_provider", "pushed_scope", "identity", "for_pool"),
     *("held", "halted", "halt", "cap", "credits", "task_endpoints"),
 )
 
