@@ -29,7 +29,8 @@ def test_it_holds_over_batches_nodes_and_drops_and_binds_a_node_that_lacks_it(cl
         SERPCRAWL_BACKOFF_BASE=0,
     )
     cli.run("drop", "--batch", "first", "--yes")
-    assert "40 of 50 credits left this month" in cli.run("run", cli.file(["a"]), "--dry-run").out
+    for command in (("run", cli.file(["a"]), "--dry-run"), ("status",)):
+        assert "40 of 50 credits left this month" in cli.run(*command).out
     for name in "ab":
         cli.push(keywords(45, name), "--batch", name)
     nodes = [cli.node("-a", f"batch={name}") for name in "aab"]

@@ -66,9 +66,19 @@ def test_tasks_are_posted_by_the_hundred_and_wait_with_no_slot_or_attempt(cli, r
         words,
         [(w, 1) for w in words],
     )
-    assert (len(service.times("task_post")) < 30, len(service.times("task_get"))) == (True, 231)
+    assert (len(service.times("task_post")) <= 6, len(service.times("task_get"))) == (True, 231)
     polls = service.times("tasks_ready")
     assert len(polls) <= 2 + (polls[-1] - polls[0]) / 3
+
+
+def test_an_outage_at_the_posts_and_at_the_collection_buys_nothing_twice(cli, service, each_stored_once):
+    service.refusal = lambda kind, number: (
+        50000 if kind != "tasks_ready" and number <= (2 if kind == "task_post" else 12) else None
+    )
+    cli.push(words := keywords(30))
+    cli.crawl(**FAST)
+    each_stored_once(words)
+    assert (service.keywords(), cli.status()["credits"]) == (words, 0.018)
 
 
 @pytest.mark.parametrize("fault", ["cut", "hang"])

@@ -22,6 +22,8 @@ CASES = {
     "turned away": ({"interrupted": True}, {}, "release", None, 0, None),
     "cut short": ({**ANSWERED, "interrupted": True, "error": "raised"}, {}, "release", None, 0, "success"),
     "of another host": ({"belongs_to": "a.example"}, {}, "release", None, 0, None),
+    "a task in the queue": ({"verdict": OK, "pending_for": 300}, {}, "defer", None, 300, "success"),
+    "a post with no reply": ({"verdict": BROKEN, "pending_for": 60}, {}, "defer", "500", 60, "failure"),
     "unreadable": ({"unreadable": "junk", "retries_left": 3}, {}, "failed", "junk", 0, None),
     "not ready here": ({"not_ready": "no password", "retries_left": 1}, {}, "retry", "no password", 1, None),
     "never ready": ({"not_ready": "no password"}, {}, "failed", "no password", 0, None),

@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from serpcrawl.errors import UserError
+from serpcrawl.keywords.options import KeywordOptions
 from serpcrawl.providers import Search
 from serpcrawl.ranking import past
 from serpcrawl.ranking.report import band_of
@@ -105,6 +107,12 @@ def test_a_site_that_was_never_tracked_gets_the_newest_snapshots_searches_and_no
     days.add("d1", lists, site="acme.com", inputs={"a": {"Tag": "secret"}}, columns=["Tag"])
     rows = [(row["keyword"], row["status"], row["rank"], row["input"]) for row in days.ranks("x.example")]
     assert rows == [("a", "unknown", None, {}), ("b", "ranked", 4, {}), ("c", "unknown", None, {})]
+
+
+def test_a_search_option_with_no_keywords_is_refused(days):
+    days.add("d1", {"k": [urls(1)]}, site="acme.com")
+    with pytest.raises(UserError, match="The option gl applies to the keywords"):
+        days.ranks("acme.com", options=KeywordOptions(gl="de"))
 
 
 def random_pages(chance):

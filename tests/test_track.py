@@ -270,7 +270,6 @@ def test_a_rehearsal_against_the_mock_never_serves_or_is_compared_with_a_real_ru
         ("track k.txt --site a.com --snapshot a/b -o r.csv", 1, "is not a snapshot name"),
         ("track k.txt --site a.com -o r.csv -sSERPCRAWL_API_KEY=é", 1, "SERPCRAWL_API_KEY is not valid"),
         ("ranks --site a.com -o r.csv", 1, "has no snapshots"),
-        ("ranks --site a.com --gl de -o r.csv", 2, "--gl applies to a keyword file"),
         ("export --snapshot x -o -", 1, "There is no snapshot x"),
     ],
 )

@@ -6,7 +6,7 @@ from serpcrawl.console.reporting import ReportingCommand
 from serpcrawl.exports.output import Output
 from serpcrawl.policy.values import snapshot_name
 from serpcrawl.workflows import demo_history
-from serpcrawl.workflows.ranks import SEARCH_OPTIONS, Question, open_report, write_report
+from serpcrawl.workflows.ranks import Question, open_report, write_report
 
 
 class Command(ReportingCommand):
@@ -30,10 +30,6 @@ class Command(ReportingCommand):
         if not (site := opts.site or (opts.demo and demo_history.SITE)) or not opts.output:
             raise UsageError("give --site, and -o with the file for the report", print_help=False)
         options, output = self.keyword_options(opts), Output(opts.output)
-        if not args and (given := [name for name in SEARCH_OPTIONS if getattr(options, name)]):
-            raise UsageError(
-                f"--{given[0].removesuffix('s')} applies to a keyword file's rows: give one", print_help=False
-            )
         output.check_is_not(args)
         names = snapshot_name(opts.snapshot), snapshot_name(opts.against)
         subdomains = False if opts.no_subdomains else None

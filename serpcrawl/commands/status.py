@@ -10,7 +10,11 @@ from scrapy.exceptions import UsageError
 
 from serpcrawl.archive.summary import summaries
 from serpcrawl.console.command import OTHER_SPIDERS, BatchCommand
+from serpcrawl.errors import UserError
+from serpcrawl.providers import load_provider
+from serpcrawl.store.limiter.budget import Balance
 from serpcrawl.store.queue.status import Status
+from serpcrawl.workflows.estimate import budget_of
 from serpcrawl.workflows.outlook import Outlook, outlooks, statuses
 
 if TYPE_CHECKING:
@@ -72,6 +76,8 @@ class Command(BatchCommand):
             if opts.batch is not None:
                 return views.detail(*batches[0], terminal=console.is_terminal)
             listing = views.overview(batches) if batches else Text(f"There are no batches yet.{OTHER_SPIDERS}")
+            if (budget := self._own_budget()) and all(outlook.budget != budget for _, outlook in batches):
+                listing = Group(listing, Text(f"\n{budget}"))
             return Group(listing, Text(f"\nRedis: {self.context.address}", style="dim"))
 
         if opts.watch and console.is_terminal:
@@ -84,11 +90,16 @@ class Command(BatchCommand):
             time.sleep(1)
             console.print("", view())
 
+    def _own_budget(self) -> Balance | None:
+        with suppress(UserError):  # this machine need not have the provider's class
+            return budget_of(self.context, load_provider(self.context.config.provider))
+        return None
+
     def _records(self, opts: argparse.Namespace) -> list[dict[str, Any]]:
         return [{**asdict(status), **asdict(outlook)} for status, outlook in self._statuses(opts)]
 
     def _statuses(self, opts: argparse.Namespace) -> list[tuple[Status, Outlook]]:
         client = self.context.client
         shown = statuses(client, opts.spider) if opts.batch is None else [self.batch(opts).status()]
-        found = outlooks(client, opts.spider, shown, are_all=opts.batch is None)
+        found = outlooks(client, opts.spider, shown, are_all=opts.batch is None, own=self._own_budget())
         return [(status, found[status.batch]) for status in shown]

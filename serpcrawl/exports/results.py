@@ -19,6 +19,7 @@ from serpcrawl.providers.identity import Identity, format_1_id
 from serpcrawl.providers.search import InvalidSearch, Search
 from serpcrawl.store.queue.batch import Batch
 from serpcrawl.store.queue.jobs import PUSHED, serial_of
+from serpcrawl.store.queue.unanswered import unanswered
 
 _SCHEMA = """
 CREATE TABLE asked (search TEXT PRIMARY KEY, serial INTEGER);
@@ -76,7 +77,7 @@ class Results:
         return db
 
     def _asked(self) -> Iterator[tuple[str, int]]:
-        for id_, serial, payload in self._batch.unanswered():
+        for id_, serial, payload in unanswered(self._batch):
             if id_.startswith(PUSHED):
                 yield id_[1:], serial
             else:

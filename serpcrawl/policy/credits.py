@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-_AMOUNT = r"\$?((?:\d{1,3}(?:,\d{3}){1,3}|\d{1,12})(?:\.\d{1,6})?)"
+_AMOUNT = r"\$?((?:\d{1,3}(?:,\d{3}){1,3}|\d{1,13})(?:\.\d{1,6})?)"
 _PERIODS = {"d": "day", "day": "day", "mo": "month", "month": "month"}
 NO_BUDGET = "none"
 

@@ -59,9 +59,7 @@ def page_of(items: list[dict[str, Any]], kind: str) -> Page:
         google_hit(
             {**item, "snippet": text(item, "description", "snippet")},
             source=text(item, "source") or (text(item, "domain") if kind == "news" else ""),
-            published=text(item, "timestamp", "time_published")
-            .replace(" +00:00", "Z")
-            .replace(" ", "T", bool(item.get("timestamp"))),
+            published=_iso_time(text(item, "timestamp")) or text(item, "time_published"),
             image_url=text(item, "image_url") if kind == "news" else "",
         )
         for item in found
@@ -86,3 +84,8 @@ def _with_plain_sources(block: dict[str, Any]) -> dict[str, Any]:
         **block,
         "sources": [source for row in rows(block.get("items")) for source in rows(row.get("expanded_element"))],
     }
+
+
+def _iso_time(time: str) -> str:
+    """From 2026-01-02 03:04:05 +00:00."""
+    return time.replace(" ", "T", 1).replace(" +00:00", "Z")

@@ -32,7 +32,10 @@ def statuses(client: redis.Redis, spider: str) -> list[Status]:
     return [Batch.find(client, spider, name).status() for name in batch_names(client, spider)]
 
 
-def outlooks(client: redis.Redis, spider: str, shown: Sequence[Status], *, are_all: bool) -> dict[str, Outlook]:
+def outlooks(
+    client: redis.Redis, spider: str, shown: Sequence[Status], *, are_all: bool, own: Balance | None
+) -> dict[str, Outlook]:
+    """`own` is the budget of the account that is set."""
     batches = list(shown)
     if not are_all and any(status.left and status.account for status in shown):
         with suppress(UserError):  # another batch may be of a newer format
@@ -40,10 +43,11 @@ def outlooks(client: redis.Redis, spider: str, shown: Sequence[Status], *, are_a
     workers, by_account, found = live_workers(client), defaultdict(list), dict[str, Outlook]()
     for status in batches:
         by_account[status.account or (None, status.batch)].append(status)
-    for own in by_account.values():
-        account = own[0].account
+    for its_batches in by_account.values():
+        account = its_batches[0].account
         pool = [worker for worker in workers if worker["scope"] == account]
-        found |= _of_account(own, pool, balance(client, account) if account else None)
+        budget = own if own and own.account == account else balance(client, account) if account else None
+        found |= _of_account(its_batches, pool, budget)
     return found
 
 

@@ -12,6 +12,7 @@ import redis
 from serpcrawl.archive.folder import DAY
 from serpcrawl.errors import UserError
 from serpcrawl.keywords.push import record_terms
+from serpcrawl.policy.credits import to_credits
 from serpcrawl.providers import Provider
 from serpcrawl.providers.identity import recipe_of
 from serpcrawl.snapshots.intake import Intake
@@ -49,8 +50,7 @@ def daily_cost(context: Context, schedule: Schedule, keywords: Keywords, provide
     (calls, each_round), limit = plan.cost()[1], limit_of(provider, context.config)
     takes = calls / limit.per_second if len(limit.windows) == 1 else max(calls * s / n for n, s in limit.windows)
     daily = math.ceil(calls * DAY / max(schedule.every, takes))
-    credits = round(daily * each_round / calls, 6) if calls else 0
-    credits = credits if provider.credit_scale > 1 else round(credits)
+    credits = to_credits(round(daily * each_round * provider.credit_scale / max(calls, 1)), provider.credit_scale)
     slow = f" At {limit.text} a round takes {duration(takes)}, which is slower than --every." * (takes > schedule.every)
     cost = f"{'up to ' * (schedule.pages > 1)}{count(daily, 'call')} and {count(credits, 'credit')}"
     return f"{count(len(plan.needs), 'search')} every {duration(schedule.every)}: a day costs {cost}.{slow}"

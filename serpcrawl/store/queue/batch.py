@@ -1,6 +1,5 @@
 """A batch, as the commands use it: over a blocking connection."""
 
-import itertools
 import secrets
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -13,14 +12,14 @@ from redis.exceptions import NoPermissionError
 from serpcrawl.config import DEFAULT_BATCH
 from serpcrawl.errors import UserError
 from serpcrawl.store import scripts
-from serpcrawl.store.queue.jobs import INBOX, MAX_VOLUME, FailedJob, NewJob, public_id
+from serpcrawl.store.queue.jobs import MAX_VOLUME, FailedJob, NewJob, public_id
 from serpcrawl.store.queue.keys import DRIVEN_FORMAT, FORMAT, Keys, news_command, registry_key
 from serpcrawl.store.queue.status import Status, status_call
 
 PAGE = 200
 MADE_UP, REAL = "made_up", "real"
 """The values of the `results` field."""
-_REFETCH = "refetch:"
+REFETCH = "refetch:"
 
 
 class OldNodesAtWork(UserError):
@@ -229,34 +228,13 @@ class Batch:
 
     def refetch_since(self, source: str) -> int:
         """The number of the push that began to ask for these files anew, if it has not been pushed to its end."""
-        return int(self.field(_REFETCH + source) or 0)
+        return int(self.field(REFETCH + source) or 0)
 
     def begin_refetch(self, source: str, push: int) -> None:
-        self.set_field(_REFETCH + source, str(push))
+        self.set_field(REFETCH + source, str(push))
 
     def end_refetch(self, source: str) -> None:
-        self.client.hdel(self.keys["meta"], _REFETCH + source)
-
-    def unanswered(self) -> Iterator[tuple[str, int, bytes]]:
-        """The id, serial and payload of all that is asked for and has no first page yet. It may repeat one."""
-        client, keys, later = self.client, self.keys, int(self.field("serial") or 0) + 1
-        if not (client.exists(keys["items"]) or self.field("archived")):
-            return
-        if since := max((int(push) for _, push in client.hscan_iter(keys["meta"], f"{_REFETCH}*")), default=0):
-            for id_, record in client.hscan_iter(keys["finished"], count=1000):
-                if int(record.split()[0]) < since:
-                    yield id_.decode(), later, b""
-        if client.type(keys["start_urls"]) == b"zset":
-            yield from ((INBOX, later, entry) for entry, _ in client.zscan_iter(keys["start_urls"], count=1000))
-        jobs = client.hscan_iter(keys["jobs"], count=1000)
-        while page := dict(itertools.islice(jobs, 1000)):
-            states = cast(list[bytes | None], client.hmget(keys["states"], list(page)))
-            for (id_, record), state in zip(page.items(), states, strict=True):
-                _, place, push, _, payload = record.split(b" ", 4)
-                if not (state and "step" in orjson.loads(state)):
-                    yield id_.decode(), int(place[-10:], 16), payload
-                elif int(push) < since:
-                    yield id_.decode(), later, payload
+        self.client.hdel(self.keys["meta"], REFETCH + source)
 
     def field(self, name: str) -> bytes | None:
         return cast(bytes | None, self.client.hget(self.keys["meta"], name))

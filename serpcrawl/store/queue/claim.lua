@@ -39,11 +39,13 @@ local function lease_for_one_scope(paused)
   end
 end
 
--- For a service with a queue: the jobs that are due, whose tasks are mostly finished, and then a post's worth of new ones.
+-- For a service with a queue: the jobs whose tasks are due, and then a post's worth of those that have none.
 local function lease_tasks()
   take_inbox_for_one_scope(args.to_post + 1)
-  for _, id in ipairs(redis.call('ZRANGE', key.delayed, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.wanted)) do
-    lease(load_job(id), load_state(id), '')
+  for _, id in ipairs(redis.call('ZRANGE', key.delayed, '-inf', now, 'BYSCORE', 'LIMIT', 0, RETRIES_MOVED)) do
+    local state = load_state(id)
+    if state.task and #claimed >= args.wanted then break end
+    if state.task then lease(load_job(id), state, '') else enqueue(load_job(id), '') end
     redis.call('ZREM', key.delayed, id)
   end
   if args.to_post == 0 or redis.call('ZCARD', key.delayed) >= args.most_posted then return end

@@ -8,24 +8,9 @@ import orjson
 from serpcrawl.store import scripts
 from serpcrawl.store.queue.batch import Batch, BatchGone
 from serpcrawl.store.queue.keys import DRIVEN_FORMAT
+from serpcrawl.store.queue.status import COUNTERS
 
-_ACCOUNTS = (
-    *(
-        "total",
-        "done",
-        "credits",
-        "calls",
-        "retries",
-        "throttled",
-        "controls",
-        "drained",
-        "archived",
-        "trips",
-        "failures",
-        "cap_needed",
-    ),
-    *("empty", "done_at", "unqueued", "results", "address", "partition"),
-)
+_ACCOUNTS = (*COUNTERS, "cap_needed", "results", "address", "partition")
 _CHUNK = 500
 _CHECKING = 1  # a score in `paused`
 

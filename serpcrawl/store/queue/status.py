@@ -10,7 +10,7 @@ from serpcrawl.policy.credits import to_credits
 from serpcrawl.store.queue.keys import DRIVEN_FORMAT, Keys
 from serpcrawl.store.scripts import Call, prepare
 
-_COUNTERS = (
+COUNTERS = (
     "total",
     "done",
     "credits",
@@ -145,7 +145,7 @@ class Status:
 
 def status_call(keys: Keys) -> Call:
     # Format 1 kept the breaker's mode in meta.
-    return prepare("queue/status", keys.all, {"fields": (*_COUNTERS, *_FIELDS, "mode")})
+    return prepare("queue/status", keys.all, {"fields": (*COUNTERS, *_FIELDS, "mode")})
 
 
 def timestamp(seconds: float) -> str:
