@@ -36,10 +36,11 @@ class Trial(ExitStack):
         self.is_serpcrawl = tool == OURS or isinstance(tool, Release)
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.redis = self.enter_context(RedisServer(tcp=True))
+        # It ends once nobody holds its pipe, and the processes of `_apart` inherit that.
+        forks = {"fork_server": self.enter_context(fork_server(clean_environment()))} if warm else {}
         self._apart = self.enter_context(ExitStack())  # outlives the nodes
         python_path = tool.python_path if isinstance(tool, Release) else str(ROOT)
         environment = {"REDIS_URL": self.redis.url, "SERPCRAWL_API_KEY": KEY, "PYTHONPATH": python_path}
-        forks = {"fork_server": self.enter_context(fork_server(clean_environment()))} if warm else {}
         self.cli = self.enter_context(Cli(self.folder, **forks, **environment))
 
     def serve(self, limit: int | None, latency: float, **options: Any) -> Any:
