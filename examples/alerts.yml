@@ -16,13 +16,12 @@ groups:
         annotations:
           summary: Batch {{ $labels.batch }} has jobs left, and has finished none for half an hour.
       - alert: SerpcrawlBatchHalted
-        expr: serpcrawl_halted == 1
-        for: 5m
+        expr: max_over_time(serpcrawl_halted[10m]) == 1
         annotations:
           summary: A fault has stopped batch {{ $labels.batch }}. `serpcrawl status` says which.
       - alert: SerpcrawlBreakerOpen
         expr: serpcrawl_scope_breaker == 2
-        for: 5m
+        for: 30s
         annotations:
           summary: "{{ $labels.scope }} is failing for batch {{ $labels.batch }}."
       - alert: SerpcrawlThrottled

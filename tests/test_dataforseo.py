@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from serpcrawl.providers import Reply, Search, load_provider
+from serpcrawl.providers import Reply, Search, Transient, load_provider
 from serpcrawl.providers.serving import why_unservable
 from tests.rig.archive import lines
 from tests.rig.cli import keywords
@@ -123,12 +123,22 @@ def test_track_buys_its_depth_at_once_and_a_stop_keeps_its_tasks(cli, service):
     assert lines(cli.run("status", "--snapshots", "--json"))[0]["credits"] == 0.006
 
 
+def test_track_does_not_believe_a_day_on_which_every_search_is_empty(cli, service):
+    command = ("track", cli.file(keywords(25)), "--site", "site5.example", "-o", "-")
+    cli.run(*command, "--snapshot", "first")
+    service.code = lambda keyword, times: 40102
+    rows = lines(cli.run(*command, "--snapshot", "second", code=3))
+    assert ({row["status"] for row in rows}, len(service.bought)) == ({"unknown"}, 50)
+
+
 def test_a_pool_posts_and_collects_for_each_batch(cli, service, redis, each_stored_once):
     pool = cli.node("-a", "batch=*")
     for name in ("a", "b"):
         cli.push(keywords(20, name), "--batch", name)
     wait_for(lambda: all(redis.batch(name).status().done == 20 for name in "ab"))
     each_stored_once(keywords(20, "b"), "b")
+    cli.push(["c"], "--batch", "c", SERPCRAWL_PROVIDER="dataforseo-live")
+    assert cli.status("c")["waiting_for"] == "a node of dataforseo-live"
     assert (len(service.bought), pool.poll()) == (40, None)
 
 
@@ -167,6 +177,8 @@ def test_blocks_news_and_places_are_read():
         [2, 1],
         15500,
     )
+    with pytest.raises(Transient, match="a page is missing"):
+        read(Search("a"), *({"type": "organic", "rank_group": rank, **link} for rank in (1, 2, 21)))
     [story] = read(Search("a", "news"), {"type": "news_search", "timestamp": "2026-01-02 03:04:05 +00:00", **link}).hits
     assert story["published"] == "2026-01-02T03:04:05Z"
     leeds = Search("a", gl="gb", location="Leeds, England, United Kingdom")

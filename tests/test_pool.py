@@ -67,6 +67,8 @@ def test_a_cap_or_a_halt_sets_one_batch_aside_until_a_push_or_resume(cli, redis,
     is_broken[0] = False
     cli.run("resume", "--batch", "bad")
     cli.push(["capped more"], "--batch", "capped")
+    assert cli.status("capped")["cap"] == 4
+    cli.push([], "--batch", "capped", SERPCRAWL_MAX_CREDITS=11)
     done(redis, bad=15, capped=11)
     assert worker.poll() is None
 

@@ -63,6 +63,8 @@ class Command(BatchCommand):
         status = batch.status()
         also = f", and {count(sum(one.total('pages') for one in archived), 'result')} in the archive" * bool(archived)
         _confirm(opts, f"batch {batch.name}, with {count(status.done, 'job')} done and {status.left:,} left{also}")
+        if status.has_tasks and status.delayed:
+            logger.warning("Up to %s, paid for, will not be collected.", count(status.delayed, "task"))
         stays = status.archived and not (archived or batch.is_driven)
         kept = batch.drop()
         disk.confirm_stored(batch.client)

@@ -71,7 +71,7 @@ def _state(status: Status, outlook: Outlook) -> str:
     if status.paused:
         return "paused"
     if status.left and not status.nodes and outlook.workers:
-        return "set aside" if outlook.finishes_in is None else "in the pool"
+        return "in the pool" if outlook.goes_on else "waiting"
     if status.nodes and status.left:
         if status.breaker != "closed":
             return "paused"

@@ -27,6 +27,8 @@ def summarize(node: Node, result: RunResult, batch_calls: int) -> Iterator[tuple
         credits = f", {count(status.credits, 'credit')}" if has_provider else ""
         accounts = f"{status.done:,} done, {status.failed:,} failed, {status.left:,} left{credits}"
         yield logging.INFO, f"Batch {keys.batch}: {accounts}."
+    if status and status.paused and status.left:
+        yield logging.INFO, f"It is paused, until `serpcrawl resume {where}`."
     if status and status.empty:
         yield logging.INFO, f"{status.empty:,} of its results {'is' if status.empty == 1 else 'are'} empty: no hits."
     if meter.calls:

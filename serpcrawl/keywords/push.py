@@ -41,6 +41,7 @@ class _Abandoned(Exception):
 class Push:
     is_endless = False
     for_pool = True
+    keeps_cap = True  # with no cap set, it leaves the batch's, as someone else may have given that
 
     def __init__(
         self, paths: Sequence[str], options: KeywordOptions, *, pages: int = 1, again: bool = False, move: bool = True
@@ -69,7 +70,7 @@ class Push:
         """`on_wait` is called when the backlog is full, or the input has nothing for now."""
         provider = _provider_if_known(config)
         opened = batch.open(identity=recipe_of(provider))
-        record_terms(batch, provider, config, for_pool=self.for_pool)
+        record_terms(batch, provider, config, for_pool=self.for_pool, keeps_cap=self.keeps_cap)
         number, unfinished = opened.push, batch.refetch_since(self._source)
         if self.again and self.can_reread:
             batch.begin_refetch(self._source, number)
@@ -205,12 +206,18 @@ class Push:
             raise _Abandoned
 
 
-def record_terms(batch: Batch, provider: Provider | None, config: Config, *, for_pool: bool = True) -> None:
+def record_terms(
+    batch: Batch, provider: Provider | None, config: Config, *, for_pool: bool = True, keeps_cap: bool = False
+) -> None:
     """The provider, account, cap and budget that are set, for a pool to keep to."""
     name, scale = (provider.name, provider.credit_scale) if provider else (str(config.provider), 1)
     scope = scope_of(provider, config.account) if provider else "@".join(filter(None, (name, config.account)))
     batch.set_terms(
-        name, scope, None if config.max_credits is None else to_units(config.max_credits, scale), for_pool=for_pool
+        name,
+        scope,
+        None if config.max_credits is None else to_units(config.max_credits, scale),
+        for_pool=for_pool,
+        keeps_cap=keeps_cap,
     )
     if scale != 1:
         batch.set_field("credit_scale", str(scale))

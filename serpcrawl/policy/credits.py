@@ -16,7 +16,7 @@ def to_units(credits: Decimal, scale: int) -> int:
 
 
 def to_credits(units: float, scale: int) -> float:
-    return units if scale == 1 else round(units / scale, 6)
+    return units if scale == 1 or not units else round(units / scale, 6)
 
 
 def parse_credits(value: Any) -> Decimal | None:

@@ -97,8 +97,9 @@ class _DataForSeo(Provider):
         if task["status_code"] not in (_DONE, _NO_RESULTS):
             raise failure_of(task)
         result = next(iter(rows(task.get("result"))), {})
-        page = page_of(rows(result.get("items")), search.type)
-        if task["status_code"] == _DONE and not (page.hits or result.get("items") or result.get("items_count") == 0):
+        page = page_of(rows(result.get("items")), search.type, cost_of(task))
+        says_none = result.get("items_count") == 0 and not result.get("se_results_count")
+        if task["status_code"] == _DONE and not (result.get("items") or says_none):
             raise Transient("the task has no items, and does not say that the search has none", charged=cost_of(task))
         page.request_id, page.credits = text(task, "id") or None, cost_of(task)
         with suppress(ValueError):

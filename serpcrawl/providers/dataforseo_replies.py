@@ -21,6 +21,7 @@ _HITS = {"search": "organic", "news": "news_search"}
 _BLOCKS = {"paid": "ads"} | {
     name: name for name in ("featured_snippet", "local_pack", "ai_overview", "people_also_ask", "top_stories")
 }
+_LONGEST_GAP = 5
 _MICRO = 1_000_000
 
 
@@ -52,9 +53,13 @@ def cost_of(about: dict[str, Any]) -> int | None:
     return round(cost * _MICRO) if type(cost) in (int, float) and cost is not None and 0 <= cost < 1000 else None
 
 
-def page_of(items: list[dict[str, Any]], kind: str) -> Page:
+def page_of(items: list[dict[str, Any]], kind: str, cost: int | None) -> Page:
     """All of a task's pages, as one. Blocks and hits come in one list."""
     found = [item for item in items if item.get("type") == _HITS[kind]]
+    # Ranks are counted from the list, so a gap in it would move each hit below it up.
+    ranks = [rank for item in found if (rank := whole(item.get("rank_group")))] if kind == "search" else []
+    if any(after - before > _LONGEST_GAP for before, after in itertools.pairwise([0, *ranks])):
+        raise Transient("a page is missing from the task's hits", charged=cost)
     hits = [
         google_hit(
             {**item, "snippet": text(item, "description", "snippet")},

@@ -24,8 +24,7 @@ def read_task(lease: Lease, service: Service, reply: Reply, search: Search) -> t
     except TaskFailed as failure:
         # For a control call, "no such task" is the answer of a service that works.
         verdict, attempt.task = (failure.verdict, {}) if task else (Verdict(Kind.OK), None)
-    # The service says by a status of its own that a search has no hits, and no control call could test that.
-    verdict.charged, verdict.empty = 0, False
+    verdict.charged = 0
     return verdict, page
 
 

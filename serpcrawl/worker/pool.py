@@ -116,7 +116,8 @@ class Pool:
         if (member := self.members.get(batch.keys.batch)) and not member.lacks:
             member.lacks = price
             self.ready.pop(member.name, None)
-            self._set_aside(member, "credit_cap", message, "a push with a higher cap")
+            if member.view.format != DRIVEN_FORMAT:  # its own command stops, and says so
+                self._set_aside(member, "credit_cap", message, "a push with a higher cap")
 
     def halt(self, batch: WorkerClient | None, reason: str, message: str) -> None:
         """A fatal reply halts its batch. If the next batch gets one too, the cause is this worker's."""
@@ -143,8 +144,8 @@ class Pool:
 
     def _note_halt(self, member: Member, halt: dict[str, str]) -> None:
         message = halt_message(halt["reason"], halt["message"], self._node.config)
-        later = f", or {_OUTAGE_REST // 60} minutes" * (halt["reason"] in _OUTAGES)
-        self._set_aside(member, halt["reason"], message, f"`serpcrawl resume --batch {member.name}`, a push{later}")
+        later = f", or in {_OUTAGE_REST // 60} minutes" * (halt["reason"] in _OUTAGES)
+        self._set_aside(member, halt["reason"], message, f"`serpcrawl resume --batch {member.name}` or a push{later}")
 
     def _set_aside(self, member: Member, reason: str, message: str, remedy: str) -> None:
         logger.warning("Batch %s is set aside, as %s. It goes on after %s.", member.name, message.rstrip("."), remedy)

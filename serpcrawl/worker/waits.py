@@ -67,7 +67,7 @@ def _local_holdup(node: Node) -> Holdup | None:
         return Holdup("callbacks", f"callbacks or pipelines are still at work on {count(scraping, 'response')}")
     if not node.engine.takes_requests() and not node.lifecycle.closing:
         return Holdup("paused", "the engine is paused, until it is told to go on")
-    if downloading := len(node.engine.downloading):
+    if (downloading := len(node.engine.downloading)) and not node.task_endpoints():
         return Holdup("middleware", f"{count(downloading, 'request')} still in a downloader middleware")
     if node.source.unqueued_work and not node.last_claim.waiting:
         return Holdup("input", node.source.why_quiet() or "")

@@ -24,6 +24,7 @@ class Outlook:
     waiting_for: str | None = None
     finishes_in: float | None = None  # seconds, at the full limit and with no new work
     finishes_at: str | None = None
+    goes_on: bool = False
     workers: int = 0  # of its account's pool
     budget: Balance | None = None
 
@@ -74,10 +75,11 @@ def _of_account(batches: list[Status], pool: list[dict[str, Any]], budget: Balan
         why, seconds = blocks.get(status.batch), None
         if status.batch in going:
             why = _slowed_by(status, top if going[top][0] > going[status.batch][0] and status.pending else None)
-            if status.account:  # another spider's hosts have limits of their own
+            # Another spider's hosts have limits of their own, and a service's queue has its own pace.
+            if status.account and not (status.has_tasks and status.delayed and not status.pending):
                 seconds = round(max(_seconds(calls[status.batch], node) for node in nodes), 1)
         at = None if seconds is None else timestamp(time.time() + seconds)
-        found[status.batch] = Outlook(why, seconds, at, len(pool), budget)
+        found[status.batch] = Outlook(why, seconds, at, status.batch in going, len(pool), budget)
     return found
 
 
@@ -98,8 +100,10 @@ def _blocked_by(status: Status, pool: list[dict[str, Any]], budget: Balance | No
         return f"the budget, which is spent until {budget.renews_at[:10]}"
     if status.driven and not status.pushing:
         return "its own command, which was stopped"
-    served = pool and (status.provider is None or any(worker["provider"] == status.provider for worker in pool))
-    return None if status.nodes or served else "a node"
+    provider = status.provider or status.pushed_for
+    if status.nodes or any(provider in (None, worker["provider"]) for worker in pool):
+        return None
+    return f"a node of {provider}" if pool else "a node"
 
 
 def _slowed_by(status: Status, better: str | None) -> str:

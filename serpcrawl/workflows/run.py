@@ -42,6 +42,7 @@ def run(
     full_name = batch_name(context, keywords, name, demo=demo)
     output.check_is_not(keywords.paths)
     push, batch = keywords.open(), context.batch(full_name)
+    push.keeps_cap = False
     if name is None and Provenance(batch, context.provider_for(keywords.options), context.config).was_rehearsal:
         logger.warning("Batch %s was a rehearsal against the mock. Its made-up results are dropped.", batch.name)
         archived = context.archived(batch)

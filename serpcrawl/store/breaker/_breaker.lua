@@ -105,7 +105,7 @@ local function observe_call(scope, health, ended, first_attempt)
   if not failed then
     if #health.window >= LEAST_WINDOW then health.paused = 0 end
     if ended.empty then health.empties = (health.empties or 0) + 1 elseif health.empties then end_empties(health) end
-    if ended.empty and health.empties >= (health.empties_allowed or EMPTY_STREAK) then
+    if ended.empty and not ended.untestable and health.empties >= (health.empties_allowed or EMPTY_STREAK) then
       health.misses, health.checks_empties = 0, true
       set_mode(scope, health, 'checking')
     end

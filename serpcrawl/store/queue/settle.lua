@@ -63,6 +63,7 @@ local function settle(ended)
   if state.token ~= ended.token then return 'stale' end
   local scope, first_attempt = state.scope or '', state.attempts == 0
   local health = health_of(scope)
+  ended.untestable = state.task ~= nil -- a control search would wait minutes in the service's queue
   local correction = ended.charged - (state.spent or 0)
   add_to('credits', correction)
   if args.has_account and correction ~= 0 then spend(correction, state.spent_on) end

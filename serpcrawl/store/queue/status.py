@@ -29,6 +29,7 @@ COUNTERS = (
 _FIELDS = (
     "provider",
     "scope",
+    "pushed_provider",
     "pushed_scope",
     "credit_scale",
     "cap",
@@ -80,6 +81,7 @@ class Status:
     at_cap: bool
     has_tasks: bool
     driven: bool
+    pushed_for: str | None
 
     @property
     def left(self) -> int:
@@ -138,6 +140,7 @@ class Status:
             and number("cap") < max(number("cap_needed"), number("credits") + bool(number("credits"))),
             driven=number("format") == DRIVEN_FORMAT,
             has_tasks="task_endpoints" in meta,
+            pushed_for=meta.get("pushed_provider"),
             scope_count=view["hosts"] or len(view["scopes"]),
             scopes=[_describe_scope(scope, meta, now) for scope in view["scopes"]],
         )
