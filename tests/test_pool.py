@@ -149,7 +149,7 @@ def test_an_urgent_batch_goes_first_and_equals_share_evenly_in_a_pool_or_alone(c
     start = len(upstream.calls) + 30
     wait_for(lambda: len(upstream.calls) >= start + 120)
     shares = batches_of(upstream.calls[start : start + 120])
-    assert all(25 <= shares[name] <= 55 for name in "abc"), shares
+    assert all(28 <= shares[name] <= 60 for name in "abc"), shares
 
     cli.run("resume", "--batch", "urgent")
     done(redis, urgent=100)

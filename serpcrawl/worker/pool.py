@@ -1,5 +1,6 @@
 """The batches of a pool worker: which of them it may serve, and whose turn it is."""
 
+import heapq
 import itertools
 import logging
 import math
@@ -106,11 +107,19 @@ class Pool:
         if not (awake and slots):
             return Counter()
         best = max(member.view.priority or 0 for member in awake)
-        equals = sorted((member for member in awake if (member.view.priority or 0) == best), key=lambda one: one.turn)
-        picked = list(itertools.islice(itertools.cycle(equals), slots))
-        for member in picked:
+        # A batch that another node also serves is held back here, and plain turns would fill the slots with its jobs.
+        unsent = Counter(lease.batch for scope in self._node.scopes for lease in scope.unsent)
+
+        def place(member: Member) -> tuple[int, int]:
+            return unsent[member.client] + picked[member] if member.client else picked[member], member.turn
+
+        picked = Counter[Member]()
+        equals = heapq.nsmallest(slots, (one for one in awake if (one.view.priority or 0) == best), key=place)
+        for _ in range(slots):
+            member = min(equals, key=place)
+            picked[member] += 1
             member.turn = next(self._turns)
-        return Counter(picked)
+        return picked
 
     def note_cap(self, batch: WorkerClient, price: int, message: str) -> None:
         if (member := self.members.get(batch.keys.batch)) and not member.lacks:
