@@ -149,12 +149,25 @@ def test_an_urgent_batch_goes_first_and_equals_share_evenly_in_a_pool_or_alone(c
     start = len(upstream.calls) + 30
     wait_for(lambda: len(upstream.calls) >= start + 120)
     shares = batches_of(upstream.calls[start : start + 120])
-    assert all(28 <= shares[name] <= 60 for name in "abc"), shares
+    assert all(28 <= shares[name] <= 55 for name in "abc"), shares
 
     cli.run("resume", "--batch", "urgent")
     done(redis, urgent=100)
     urgent = [index for index, call in enumerate(upstream.calls) if call.keyword.startswith("urgent")]
     assert (urgent[-1] - urgent[0] < 118, upstream.busiest() <= 50) == (True, True)
+
+
+@pytest.mark.paced
+def test_batches_with_a_node_of_their_own_take_no_more_than_those_that_only_the_pool_serves(cli, upstream):
+    cli.env["SERPCRAWL_RATE_LIMIT"], upstream.latency = "50/s", 0.05
+    for name in "abcdef":
+        cli.push(keywords(1000, name), "--batch", name)
+    nodes = [cli.node(*POOL), *(cli.node("-a", f"batch={name}") for name in "abc")]
+    wait_for(lambda: all("at once" in node.err for node in nodes))
+    start = len(upstream.calls) + 60
+    wait_for(lambda: len(upstream.calls) >= start + 240)
+    shares = batches_of(upstream.calls[start : start + 240])
+    assert all(28 <= shares[name] <= 55 for name in "abcdef"), shares
 
 
 def test_status_says_what_each_batch_waits_for_and_when_it_should_finish(cli, redis, upstream):

@@ -106,7 +106,7 @@ class LeaseTable:
     def end_download(self, lease: Lease) -> None:
         if (scope := lease.scope) and lease in scope.fetching:
             del scope.fetching[lease]
-            scope.unsent.discard(lease)
+            scope.forget_unsent(lease)
             self._scopes.retire(scope)
 
     def in_engine(self, lease: Lease) -> bool:

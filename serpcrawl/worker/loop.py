@@ -79,7 +79,7 @@ class Loop(ABC):
     def _well_stocked(self) -> bool:
         """While enough jobs wait at the limiter, one turn can serve several calls."""
         account = self._node.scopes.account
-        is_stocked = account is not None and len(account.unsent) > max(1, account.rate * LEAD / 2)
+        is_stocked = account is not None and account.stock > max(1, account.rate * LEAD / 2)
         return is_stocked and not self._node.lifecycle.closing
 
     def _demand(self) -> Demand:

@@ -19,6 +19,7 @@ _POLL, _LONGEST_POLL = 0.1, 0.5
 # A job goes back to the queue if it would wait longer than this. Only a host's job keeps others from their slots.
 _HOST_PATIENCE, _LONG_PATIENCE = 0.3, 3.0
 _OUTRANKED_PATIENCE = 0.5
+_YIELDS = ("outranked", "ahead")
 
 
 class PermitQueue:
@@ -52,7 +53,7 @@ class PermitQueue:
         """The calls of one round trip."""
         self._asked_at, self.next_exchange, self._exchanging = time.monotonic(), math.inf, True
         free = self.scope.concurrency - len(self.in_flight)
-        most = min(_MAX_ASKS, int(self.scope.rate * _ASK_AHEAD) + 2, free)
+        most = min(_MAX_ASKS, int(self.scope.rate * _ASK_AHEAD) + 2 + len(self.scope.ahead), free)
         # A refusal is reported first, as it may hold these calls back.
         self._asking = [] if self.refusals else self.waiting[: max(0, most)]
         self._refund_possible = not self.scope.queue and self._others_under_way(self._asking)
@@ -81,6 +82,7 @@ class PermitQueue:
         for news in filter(None, (part.budget for part in parts)):
             self._node.spending.note(news)
         for ticket, answer in zip(self._asking, answers, strict=True):
+            self._note_ahead(ticket, is_ahead=answer == "ahead")
             if isinstance(answer, int):
                 ticket.grant(permits.now, now + answer / 1e6, self._asked_at + ALLOWANCE * 0.9)
                 self.in_flight.add(ticket)
@@ -90,7 +92,7 @@ class PermitQueue:
             elif answer in ("cap", "budget"):
                 self._at_limit(ticket, answer)
             # An outranked job gives its place up, as a better one of its own batch may have come.
-            elif answer == "back" or (answer == "outranked" and now - ticket.made_at > _OUTRANKED_PATIENCE):
+            elif answer == "back" or (answer in _YIELDS and now - ticket.made_at > _OUTRANKED_PATIENCE):
                 self._answer(ticket, granted=False)
         self._count_stalled(
             sum(not ticket.lease for ticket in self.waiting) if permits.opens_in > _HOST_PATIENCE else 0
@@ -98,7 +100,7 @@ class PermitQueue:
 
         if "cap" in answers or "budget" in answers:
             self.exchange_by(now + self.poll)
-        elif pauses := [part.ask_again_in for part in parts if {"wait", "outranked"} & {*part.answers}]:
+        elif pauses := [part.ask_again_in for part in parts if {"wait", *_YIELDS} & {*part.answers}]:
             self.exchange_by(now + min(*pauses, _LONGEST_POLL if permits.opens_in > 1 else self.poll))
         elif self.refusals or (self.waiting and len(self.in_flight) < self.scope.concurrency):
             self.exchange_by(now)
@@ -122,6 +124,17 @@ class PermitQueue:
         if lease.in_redis and (lease.job.scope != self.scope.queue or (lease.replaced and lease.attempt.sent)):
             patience = None  # a middleware made this request, and the job would only come to the same point again
         return Ask(ticket.name, lease.job if lease.in_redis else None, ticket.price, patience)
+
+    def _note_ahead(self, ticket: Ticket, *, is_ahead: bool) -> None:
+        """A pool claims another batch's job beside such a one, as only a call that waits can get its share."""
+        lease, scope = ticket.lease, self.scope
+        if not (self._node.pool and lease and lease in scope.unsent):
+            return
+        if not is_ahead:
+            scope.ahead.discard(lease)
+        elif lease not in scope.ahead:
+            scope.ahead.add(lease)
+            self._node.wakeup.set()
 
     def _answer(self, ticket: Ticket, *, granted: bool) -> None:
         self.waiting.remove(ticket)

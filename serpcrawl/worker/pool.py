@@ -1,6 +1,5 @@
 """The batches of a pool worker: which of them it may serve, and whose turn it is."""
 
-import heapq
 import itertools
 import logging
 import math
@@ -101,25 +100,19 @@ class Pool:
         return min((cap for cap in caps if cap is not None), default=None)
 
     def pick(self, slots: int) -> Counter[Member]:
-        """The batches with the highest priority take turns."""
+        """The batches with the highest priority take turns, but for those that are ahead of their share."""
         now = time.monotonic()
         awake = [member for member in self.ready.values() if member.rests_until <= now]
         if not (awake and slots):
             return Counter()
         best = max(member.view.priority or 0 for member in awake)
-        # A batch that another node also serves is held back here, and plain turns would fill the slots with its jobs.
-        unsent = Counter(lease.batch for scope in self._node.scopes for lease in scope.unsent)
-
-        def place(member: Member) -> tuple[int, int]:
-            return unsent[member.client] + picked[member] if member.client else picked[member], member.turn
-
-        picked = Counter[Member]()
-        equals = heapq.nsmallest(slots, (one for one in awake if (one.view.priority or 0) == best), key=place)
-        for _ in range(slots):
-            member = min(equals, key=place)
-            picked[member] += 1
+        ahead = {lease.batch for scope in self._node.scopes for lease in scope.ahead}
+        equals = [member for member in awake if (member.view.priority or 0) == best and member.client not in ahead]
+        equals.sort(key=lambda member: member.turn)
+        picked = list(itertools.islice(itertools.cycle(equals), slots))
+        for member in picked:
             member.turn = next(self._turns)
-        return picked
+        return Counter(picked)
 
     def note_cap(self, batch: WorkerClient, price: int, message: str) -> None:
         if (member := self.members.get(batch.keys.batch)) and not member.lacks:

@@ -36,6 +36,7 @@ class Scope:
     latency: float = math.inf  # of the last reply
     fetching: "dict[Lease, float]" = field(default_factory=dict)  # until their downloads end, with when they began
     unsent: "set[Lease]" = field(default_factory=set)
+    ahead: "set[Lease]" = field(default_factory=set)  # in a pool: the unsent ones whose batch is ahead of its share
     stalled_downloads: int = 0  # those of no job, such as robots.txt, that are in a long wait
     asking: bool = False  # it has a permit queue
     reserved: bool = False  # no node claims from it until this one says when it can send
@@ -45,10 +46,19 @@ class Scope:
         """Its jobs are claimed several at a time, as it never sleeps between calls."""
         return self.rate * LEAD >= 1
 
+    @property
+    def stock(self) -> int:
+        """The jobs that could use the next permits."""
+        return len(self.unsent) - len(self.ahead)
+
+    def forget_unsent(self, lease: "Lease") -> None:
+        self.unsent.discard(lease)
+        self.ahead.discard(lease)
+
     def room(self, now: float) -> int:
         if self.stalled_downloads or now < self.resume_at:
             return 0
-        return max(0, min(math.ceil(self.rate * LEAD) - len(self.unsent), self.concurrency - len(self.fetching)))
+        return max(0, min(math.ceil(self.rate * LEAD) - self.stock, self.concurrency - len(self.fetching)))
 
     def fair_room(self, now: float, free_slots: int) -> int:
         """Beside other hosts, one always leaves slots free. One that is slow to answer leaves as many as it holds."""

@@ -67,7 +67,7 @@ class Ticket:
         if lease := self.lease:
             lease.attempt.sent = True
             if lease.scope:
-                lease.scope.unsent.discard(lease)
+                lease.scope.forget_unsent(lease)
 
     def give_back(self) -> None:
         """Undo the charge for a permit whose call was never written."""

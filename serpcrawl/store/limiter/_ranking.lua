@@ -20,10 +20,12 @@ if args.ranked and #args.asks > 0 then
   end
 end
 
-local function is_outranked(ask)
-  if not (rival and ask.priority) then return false end
+-- Why the ask must let another batch go first, if it must.
+local function must_yield(ask)
+  if not (rival and ask.priority) then return nil end
   local priority = tonumber(ask.priority)
-  return rival.priority > priority or (rival.priority == priority and served > rival.served + AHEAD_AT_MOST)
+  if rival.priority > priority then return 'outranked' end
+  if rival.priority == priority and served > rival.served + AHEAD_AT_MOST then return 'ahead' end
 end
 
 local function count_turn()

@@ -57,9 +57,8 @@ class Refusal(NamedTuple):
 
 
 class Permits(NamedTuple):
-    answers: Sequence[
-        int | str
-    ]  # for each ask: microseconds until its call may go, or wait, outranked, back, cap or budget
+    # For each ask: microseconds until its call may go, or wait, outranked, ahead (of its share), back, cap or budget.
+    answers: Sequence[int | str]
     ask_again_in: float
     now: int  # microseconds on Redis's clock
     rate: float  # in force

@@ -24,7 +24,8 @@ end
 local opening, answers, calls, my_turn = next_opening(), {}, 0, nil
 local function answer(ask)
   if batch_holds_back(ask) or (ask.patience and opening.soonest > now + ask.patience) then return 'back' end
-  if is_outranked(ask) then return 'outranked' end
+  local yielding = must_yield(ask)
+  if yielding then return yielding end
   if my_turn == nil then my_turn = take_turn(opening) end
   local at = math.max(now, opening.at)
   if not my_turn or at > now + AHEAD then return 'wait' end
@@ -40,7 +41,7 @@ local ask_again_in, waiting, granted
 for i, ask in ipairs(args.asks) do
   answers[i] = answer(ask)
   if type(answers[i]) == 'number' then granted = ask end
-  if answers[i] == 'wait' or answers[i] == 'outranked' then
+  if answers[i] == 'wait' or answers[i] == 'outranked' or answers[i] == 'ahead' then
     waiting = waiting or ask
     local at = answers[i] == 'wait' and join_line(opening) or math.max(opening.at, now + math.min(gap, TURN))
     ask_again_in = ask_again_in or math.max(0, at - now)
