@@ -14,7 +14,7 @@ from serpcrawl.scheduler import replies
 from serpcrawl.scheduler.node import node_of, scrapy_engine
 from serpcrawl.scheduler.queue import COOKIE_HOP, HOST_SLOT
 from serpcrawl.worker.permits import Permits
-from serpcrawl.worker.source import BATCH, PRICE, WRITTEN
+from serpcrawl.worker.source import BATCH, PRICE, WRITTEN, batch_of
 from serpcrawl.worker.tickets import TICKET, TIMER_GRAIN, Ticket, TurnedAway
 
 _BLIND_MARGIN = 0.1
@@ -49,7 +49,7 @@ class RateLimitMiddleware:
             return response
         if lease and lease.parked:
             return hand_back(node, request)
-        batch = lease.batch if lease else request.meta.get(BATCH, node.batch)
+        batch = batch_of(request, lease, node.batch)
         priority = lease.job.priority if lease else request.priority
         ticket = Ticket(self._permits, scope, lease, batch, priority, request.meta.get(PRICE, 0))
         # A middleware after this one can end the download without a word.

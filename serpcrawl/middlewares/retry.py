@@ -15,7 +15,7 @@ from serpcrawl.middlewares.robots import UnreadRobots
 from serpcrawl.policy.verdict import Kind, Verdict
 from serpcrawl.scheduler.node import node_of
 from serpcrawl.worker.outcome import decide
-from serpcrawl.worker.source import BATCH
+from serpcrawl.worker.source import batch_of
 
 
 class RetryMiddleware:
@@ -46,9 +46,7 @@ class RetryMiddleware:
                 self._node.count_stat("serpcrawl/jobs/skipped", 1)
             return None
         if verdict.kind is Kind.FATAL:
-            self._node.halt(
-                lease.batch if lease else request.meta.get(BATCH), verdict.reason or "fatal", verdict.message
-            )
+            self._node.halt(batch_of(request, lease, self._node.batch), verdict.reason or "fatal", verdict.message)
         retryable = verdict.kind in (Kind.THROTTLED, Kind.TRANSIENT)
         if not lease:
             again = retryable and not self._robots.was_given_up(request)

@@ -16,6 +16,10 @@ BATCH, READER, WRITTEN = "serpcrawl_batch", "serpcrawl_reader", "serpcrawl_writt
 """Meta keys of a call that is no job: its batch, the function that judges its reply, and whether it left the node."""
 
 
+def batch_of(request: Any, lease: "Lease | None", default: WorkerClient | None) -> WorkerClient | None:
+    return lease.batch if lease else request.meta.get(BATCH, default)
+
+
 class UnreadableJob(Exception):
     """No request can be made from a job. The message says why."""
 
