@@ -65,13 +65,14 @@ def _select(columns: str, path: Path, only: Collection[int] | None, where: str =
     return f"{query} AND search_key IN ({keys}) ORDER BY file_row_number"
 
 
-def had_hits(snapshots: Sequence[Partition], keys: Collection[int]) -> int:
-    """How many of these searches had hits in the newest of the snapshots that has their first page."""
+def had_hits(snapshots: Sequence[Partition], keys: Collection[int]) -> set[int]:
+    """Those of the searches that had hits in the newest of the snapshots that has their first page."""
     if not (paths := [path for snapshot in snapshots for path in snapshot.files("pages")]):
-        return 0
+        return set()
     query = f"""
-        SELECT arg_max(hit_count, file_index) > 0 FROM {duck.parquet(paths)}
+        SELECT search_key FROM {duck.parquet(paths)}
         WHERE page = 1 AND error IS NULL AND search_key IN ({", ".join(map(str, keys))}) GROUP BY search_key
+        HAVING arg_max(hit_count, file_index) > 0
     """
     with duck.connect(f"read {snapshots[0].root}", threads=1) as db:
-        return sum(had for (had,) in duck.rows(db, query))
+        return {key for (key,) in duck.rows(db, query)}

@@ -29,8 +29,8 @@ class Sink(Protocol):
     def append(self, entries: Sequence[Entry]) -> None:
         """When it returns, they are on disk."""
 
-    def had_hits(self, keys: Collection[int]) -> int:
-        """How many of these searches had hits when they were last fetched."""
+    def had_hits(self, keys: Collection[int]) -> set[int]:
+        """Those of the searches that had hits when they were last fetched."""
 
 
 class Intake:
@@ -38,6 +38,7 @@ class Intake:
         """With no `plan`, each search counts as the batch's deepest."""
         self._queue, self._batch, self._sink = queue, queue.batch, sink
         self.disbelieved: set[int] = set()
+        self._asked_again: set[int] = set()
         self._needs = plan.needs if plan else {}
 
     @cached_property
@@ -53,7 +54,7 @@ class Intake:
             results = [orjson.loads(item) for item in items]
             believed, unproven, read = self._believed(results, final=final)
             entries = [entry_of(self._with_depth(result)) for result in believed]
-            entries = self._check_last_empties(entries, unproven)
+            entries = self._check_empties(entries, unproven)
             try:
                 if entries:
                     self._sink.append(entries)
@@ -109,13 +110,19 @@ class Intake:
             believed.append(result)
         return believed, last_empties, len(results)
 
-    def _check_last_empties(self, entries: list[Entry], unproven: set[str]) -> list[Entry]:
-        """A run that is too short for the breaker to test is checked against earlier snapshots."""
-        doubted = [entry for entry in entries if entry["job_id"] in unproven and not entry["since"]]
-        if len(doubted) < _VANISHED or self._sink.had_hits([entry["search_key"] for entry in doubted]) < _VANISHED:
+    def _check_empties(self, entries: list[Entry], unproven: set[str]) -> list[Entry]:
+        """A search that had hits before is asked again if it is empty now. If a command ends on several, they fail."""
+        empties = [entry for entry in entries if entry["page"] == 1 and not entry["hits"]]
+        keys = {entry["search_key"] for entry in empties if not entry["since"]} - self._asked_again
+        if not (vanished := keys and self._sink.had_hits(keys)):
             return entries
-        self.disbelieved.update(entry["search_key"] for entry in doubted)
-        return [_as_failure(entry) if entry in doubted else entry for entry in entries]
+        run = keys & {entry["search_key"] for entry in empties if entry["job_id"] in unproven}
+        if len(run & vanished) >= _VANISHED:
+            self.disbelieved |= run
+            entries = [_as_failure(entry) if entry["search_key"] in run else entry for entry in entries]
+            vanished -= run
+        self._asked_again |= vanished
+        return [entry for entry in entries if entry["search_key"] not in vanished]
 
 
 def _as_failure(entry: Entry) -> Entry:

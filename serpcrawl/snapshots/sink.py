@@ -27,7 +27,7 @@ class SnapshotSink:
             raise Unwanted(f"snapshot {manifest.name} cannot hold real results and the mock's. Give another --snapshot")
         snapshot.append(entries)
 
-    def had_hits(self, keys: Collection[int]) -> int:
+    def had_hits(self, keys: Collection[int]) -> set[int]:
         began, snapshots = self._snapshot.manifest.began, Archive(self._snapshot.root).partitions(SNAPSHOT)
         earlier = [one for one in snapshots if one.manifest.began < began and not one.manifest.made_up]
         return reading.had_hits(earlier[-_LOOKS_BACK:], keys)

@@ -49,9 +49,9 @@ class Round:
         noted = (self.plan.note_page(entry["search_key"], entry["page"], entry["cursor"], ()) for entry in pages)
         self._moved += filter(None, noted)
 
-    def had_hits(self, keys: Collection[int]) -> int:
+    def had_hits(self, keys: Collection[int]) -> set[int]:
         """A false empty page does a watch no harm, as the next round asks again."""
-        return 0
+        return set()
 
     def catch_up(self) -> list[Need]:
         moved, self._moved = self._moved, []
