@@ -81,7 +81,7 @@ def test_an_outage_at_the_posts_and_at_the_collection_buys_nothing_twice(cli, se
     assert (service.keywords(), cli.status()["credits"]) == (words, 0.018)
 
 
-@pytest.mark.parametrize("fault", ["cut", "hang"])
+@pytest.mark.parametrize("fault", ["cut", "hang", 502, 524])
 def test_a_post_that_loses_its_reply_or_its_node_is_found_by_its_tags(cli, service, each_stored_once, fault):
     service.loses_reply = lambda number: number == 1 and fault
     cli.push(words := keywords(120))
@@ -129,6 +129,62 @@ def test_track_does_not_believe_a_day_on_which_every_search_is_empty(cli, servic
     service.code = lambda keyword, times: 40102
     rows = lines(cli.run(*command, "--snapshot", "second", code=3))
     assert ({row["status"] for row in rows}, len(service.bought)) == ({"unknown"}, 50)
+
+
+def test_track_asks_again_for_a_search_that_had_hits_and_is_empty_now(cli, service):
+    gone = ["gone 1", "gone 2", "gone 3"]
+    words = ["never", "false", *gone, *keywords(20)]
+    command = ("track", cli.file(words), "--site", "site5.example", "-o", "-")
+
+    def is_empty(keyword, times):
+        return keyword == "never" or (keyword, times) == ("false", 2) or (keyword in gone and times > 1)
+
+    service.code = lambda keyword, times: 40102 if is_empty(keyword, times) else 20000
+    cli.run(*command, "--snapshot", "first")
+    rows = lines(cli.run(*command, "--snapshot", "second", CONCURRENT_REQUESTS=1))
+    assert [row["rank"] for row in rows[:6]] == [None, 5, None, None, None, 5]
+    assert {row["status"] for row in rows} == {"ranked", "not_ranked"}
+    assert Counter(service.keywords()) == {**dict.fromkeys(words, 2), **dict.fromkeys(["false", *gone], 3)}
+
+
+def test_going_deeper_finds_a_site_that_has_risen_into_the_stored_pages(cli, service):
+    cli.env["SERPCRAWL_PROVIDER"] = "dataforseo-live"
+    service.site = lambda rank, times: {8: 12, 12: 8}.get(rank, rank) if times > 1 else rank
+    command = ("track", cli.file(["a"]), "--site", "site12.example", "--competitor", "site13.example", "-o", "-")
+    assert lines(cli.run(*command, "--pages", 1))[0]["status"] == "not_ranked"
+    [row] = lines(cli.run(*command, "--pages", 2))
+    assert (row["rank"], row["competitors"]) == (8, {"site13.example": 13})
+
+
+@pytest.mark.parametrize("provider", ["dataforseo", "dataforseo-live"])
+def test_a_partial_result_keeps_its_pages_before_the_gap(cli, service, provider):
+    cli.env.update(SERPCRAWL_PROVIDER=provider, RETRY_TIMES="0")
+    service.code = lambda keyword, times: 20000 if (keyword, times) == ("mends", 2) else 40106
+    service.missing_page = lambda times: 2
+    sites = ("--site", "site25.example", "--competitor", "site5.example")
+    rows = lines(cli.run("track", cli.file(["mends", "stays"]), *sites, "--pages", 3, "-o", "-", code=3))
+    assert [(row["status"], row["rank"], row["competitors"]["site5.example"]) for row in rows] == [
+        ("ranked", 25, 5),
+        ("unknown", None, 5),
+    ]
+    assert service.keywords() == ["mends", "mends", "stays", "stays"]
+
+
+def test_a_billed_outage_halts_the_batch_and_spends_no_more_attempts(cli, service, stored):
+    service.code, service.rows = lambda keyword, times: 40101, 1
+    cli.push(words := keywords(150))
+    assert "50 tasks in a row have failed" in cli.crawl(code=5, SERPCRAWL_BACKOFF_BASE=1).err
+    assert len(service.bought) <= 200
+    service.code = lambda keyword, times: 20000
+    cli.crawl(RETRY_TIMES=1, **FAST)
+    assert sorted(result["keyword"] for result in stored()) == words
+    assert sum(result["attempts"] == 1 for result in stored()) >= 100
+
+
+def test_a_failing_list_of_finished_tasks_is_reported(cli, service):
+    service.refusal = lambda kind, number: 50000 if kind == "tasks_ready" and number <= 2 else None
+    cli.push(["a"])
+    assert "The list of finished tasks keeps failing" in cli.crawl().err
 
 
 def test_a_pool_posts_and_collects_for_each_batch(cli, service, redis, each_stored_once):

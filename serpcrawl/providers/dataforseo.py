@@ -8,14 +8,15 @@ from datetime import datetime
 from typing import Any, ClassVar
 
 from serpcrawl.providers.base import Call, Provider, Reply
-from serpcrawl.providers.dataforseo_replies import cost_of, failure_of, page_of, tasks_in
+from serpcrawl.providers.dataforseo_replies import before_gap, cost_of, failure_of, page_of, tasks_in
 from serpcrawl.providers.failures import Failure, Transient
 from serpcrawl.providers.google import TBS
 from serpcrawl.providers.rows import rows, section, text
 from serpcrawl.providers.search import Page, Search
 from serpcrawl.providers.tasks import NotReady, Posted, TaskFailed, TaskProvider
 
-_DONE, _CREATED, _NO_RESULTS, _WAITING, _NO_SUCH_TASK = 20000, 20100, 40102, (40601, 40602), (40401, 40403)
+_DONE, _CREATED, _NO_RESULTS, _PARTIAL = 20000, 20100, 40102, 40106
+_WAITING, _NO_SUCH_TASK = (40601, 40602), (40401, 40403)
 _OPERATORS = re.compile(
     r"\b(?:allin(?:anchor|text|title|url)|in(?:anchor|fo|text|title|url)|define|definition|filetype|id|link|related|site):",
     re.IGNORECASE,
@@ -93,11 +94,15 @@ class _DataForSeo(Provider):
             "tag": None,
         }
 
-    def _read_task(self, task: dict[str, Any], search: Search) -> Page:
-        if task["status_code"] not in (_DONE, _NO_RESULTS):
+    def _read_task(self, task: dict[str, Any], search: Search, wanted_page: int) -> Page:
+        if task["status_code"] not in (_DONE, _NO_RESULTS, _PARTIAL):
             raise failure_of(task)
-        result = next(iter(rows(task.get("result"))), {})
-        page = page_of(rows(result.get("items")), search.type, cost_of(task))
+        result, is_cut = next(iter(rows(task.get("result"))), {}), task["status_code"] == _PARTIAL
+        items = rows(result.get("items"))
+        page = page_of(before_gap(items) if is_cut else items, search.type, cost_of(task))
+        if is_cut and len(page.sizes) < wanted_page:
+            raise failure_of(task)
+        page.is_cut = is_cut
         says_none = result.get("items_count") == 0 and not result.get("se_results_count")
         if task["status_code"] == _DONE and not (result.get("items") or says_none):
             raise Transient("the task has no items, and does not say that the search has none", charged=cost_of(task))
@@ -119,7 +124,7 @@ class DataForSeoLive(_DataForSeo):
         return Call(f"{self.endpoint(search)}/live/advanced", json=self._task(search, page))
 
     def read(self, reply: Reply, search: Search) -> Page:
-        page = self._read_task(tasks_in(reply)[0], search)
+        page = self._read_task(tasks_in(reply)[0], search, reply.page)
         page.fetched_at = None
         return page
 
@@ -142,7 +147,7 @@ class DataForSeo(_DataForSeo, TaskProvider):
         if task["status_code"] in _WAITING:
             raise NotReady
         try:
-            return self._read_task(task, search)
+            return self._read_task(task, search, reply.page)
         except Failure as failure:
             # The service's own trouble in handing a task over leaves the task good.
             is_spent = task["status_code"] < 40200 or task["status_code"] in _NO_SUCH_TASK

@@ -53,6 +53,13 @@ def cost_of(about: dict[str, Any]) -> int | None:
     return round(cost * _MICRO) if type(cost) in (int, float) and cost is not None and 0 <= cost < 1000 else None
 
 
+def before_gap(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Of a partial result, the items of the pages before the first that is missing."""
+    numbers = {whole(item.get("page")) for item in items if item.get("type") in _HITS.values()}
+    missing = next(number for number in itertools.count(1) if number not in numbers)
+    return [item for item in items if (whole(item.get("page")) or missing) < missing]
+
+
 def page_of(items: list[dict[str, Any]], kind: str, cost: int | None) -> Page:
     """All of a task's pages, as one. Blocks and hits come in one list."""
     found = [item for item in items if item.get("type") == _HITS[kind]]

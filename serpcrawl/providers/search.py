@@ -146,6 +146,8 @@ class Page:
     """The hits on each page, for a reply that brings several."""
     fetched_at: float | None = None
     """When the service ran the search, if that may be long before the reply."""
+    is_cut: bool = False
+    """For a reply that brings several pages: the later ones are missing, so the list does not end here."""
 
 
 def clean_keyword(text: str) -> str:

@@ -28,8 +28,12 @@ class Cursor(NamedTuple):
         return Cursor(self.ranked + len(page.hits), self.seen + b"".join(map(_mark, page.hits)), page.token)
 
     def has_seen_all(self, page: Page) -> bool:
+        return bool(self.seen and page.hits) and not self.unseen(page.hits)
+
+    def unseen(self, hits: list[Hit]) -> list[int]:
+        """The indexes of those that no page before has had."""
         seen = {self.seen[start : start + _MARK] for start in range(0, len(self.seen), _MARK)}
-        return bool(seen and page.hits) and all(_mark(hit) in seen for hit in page.hits)
+        return [index for index, hit in enumerate(hits) if _mark(hit) not in seen]
 
 
 def _mark(hit: Hit) -> bytes:

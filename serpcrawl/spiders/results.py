@@ -19,22 +19,30 @@ class Step(NamedTuple):
 
 
 def steps_of(provider: Provider, reply: Page, first: int, deepest: int, cursor: Cursor) -> Iterator[Step]:
-    for number, page in enumerate(_split(reply, first, deepest) if provider.whole_depth else [reply], first):
+    pages, risen = [reply], list[dict[str, Any]]()
+    if provider.whole_depth:
+        pages = _split(reply, first, deepest, cursor.ranked)
+        # The list may have changed since its first pages were stored. A hit that rose into them would be on no page.
+        risen = [{"rank": index + 1, **reply.hits[index]} for index in cursor.unseen(reply.hits[: cursor.ranked])]
+    for number, page in enumerate(pages, first):
         # Some services answer any page number with a page that they gave before.
-        if repeated := cursor.has_seen_all(page):
+        if repeated := not provider.whole_depth and cursor.has_seen_all(page):
             page = Page([], page.request_id)
         hits = [{"rank": rank, **hit} for rank, hit in enumerate(page.hits, cursor.ranked + 1)]
         is_last = page.last or not page.hits or number == provider.last_page
         cursor = cursor.after(page) if not is_last else cursor
-        yield Step(number, page, hits, "" if is_last else str(cursor), repeated)
+        yield Step(number, page, risen + hits if number == first else hits, "" if is_last else str(cursor), repeated)
         if is_last:
             return
 
 
-def _split(whole: Page, first: int, deepest: int) -> list[Page]:
-    """The pages from `first` on. Those before it are stored already. The blocks go with page 1."""
-    hits, sizes = iter(whole.hits), [*whole.sizes[: deepest - 1], len(whole.hits)]
-    lists = [found for size in sizes if (found := list(itertools.islice(hits, size)))]
-    pages = [replace(whole, hits=lists[0] if lists else []), *(Page(found, whole.request_id) for found in lists[1:])]
-    pages[-1].last = len(pages) < deepest
-    return pages[first - 1 :] or [Page([], whole.request_id)]
+def _split(whole: Page, first: int, deepest: int, ranked: int) -> list[Page]:
+    """The pages from `first` on, which start after the `ranked` hits that are stored. The blocks go with page 1."""
+    total = len(whole.hits)
+    ends = [*itertools.accumulate(whole.sizes[:deepest])][:-1]
+    bounds = [ranked, *(end for end in ends[first - 1 :] if ranked < end < total), total]
+    pages = [Page(whole.hits[start:end], whole.request_id) for start, end in itertools.pairwise(bounds)]
+    if first == 1:
+        pages[0] = replace(whole, hits=pages[0].hits)
+    pages[-1].last = len(ends) + 1 < deepest and not whole.is_cut
+    return pages

@@ -141,6 +141,8 @@ class SerpSpider(RedisSpider):
                 )
             elif not step.repeated:
                 results.append(result)
+        if job.driven and page.is_cut:
+            attempt.cursor = ""  # its driver claims the missing pages, and then asks for them
         return results
 
     def _result(self, lease: Lease, meta: dict[str, Any], step: Step, fetched_at: float) -> dict[str, Any]:

@@ -28,11 +28,13 @@ from serpcrawl.policy.values import check_batch_name
 from serpcrawl.policy.verdict import Kind, Verdict
 from serpcrawl.providers import Failure, Reply, Search
 from serpcrawl.providers.tasks import Posted, TaskProvider
+from serpcrawl.redact import redact
 from serpcrawl.spiders.service import Service
 from serpcrawl.store.async_client import RETRY_PAUSE, Unavailable
 from serpcrawl.store.limiter.client import Ask, Reserved, take_poll_turn
 from serpcrawl.store.queue.keys import Keys
 from serpcrawl.store.queue.worker_client import WorkerClient, wake_calls
+from serpcrawl.wording import duration
 from serpcrawl.worker.leases import Lease
 from serpcrawl.worker.node import Node
 from serpcrawl.worker.source import BATCH, READER, WRITTEN
@@ -43,8 +45,8 @@ LOOK_AGAIN = 300.0
 """Seconds after which a task is asked for by its id, in case the list of finished ones is full of others'."""
 _FIRST = 10**18  # the priority of these calls, as each serves many jobs
 _POLL_MARGIN, _IDLE_LOOK, _REFUSED_REST = 1.08, 0.25, 5.0
+_POLL_FAILURES_TOLD = 2
 _LONGEST_TAG = 255  # a tag that is cut wakes no job, which then asks for its task by id
-_UNSURE_STATUSES = (200, 500, 504)  # with no answer of the service's own in the body
 
 Download = Callable[[Request], Awaitable[tuple[Response | Exception, Verdict | None]]]
 
@@ -178,15 +180,13 @@ class TaskDesk:
         request.priority = _FIRST
         request.meta.update({READER: reader, BATCH: batch, "dont_retry": True})
         result, verdict = await self._download(request)
-        may_have_arrived = (
-            result.status in _UNSURE_STATUSES if isinstance(result, Response) else request.meta.get(WRITTEN)
-        )
+        may_have_arrived = _is_unsure(result.status) if isinstance(result, Response) else request.meta.get(WRITTEN)
         return next(iter(found), None), verdict, bool(verdict and verdict.charged is None and may_have_arrived)
 
     async def _poll(self) -> None:
         node, gap = self._node, _POLL_MARGIN * 60 / self._provider.ready_polls_per_minute
         assert node.source.account
-        scope = node.source.account.scope
+        scope, failures = node.source.account.scope, 0
         for turn in itertools.count():
             while True:
                 await asyncio.sleep(_IDLE_LOOK)
@@ -200,7 +200,11 @@ class TaskDesk:
                         break
             batch, endpoint = endpoints[turn % len(endpoints)]
             request = self._service.plain(self._provider.ready_call(endpoint))
-            finished, *_ = await self._send(request, batch, self._provider.read_ready)
+            finished, verdict, _ = await self._send(request, batch, self._provider.read_ready)
+            failures = failures + 1 if verdict and finished is None else 0
+            if verdict and failures == _POLL_FAILURES_TOLD:
+                slow = f"each task is asked for by its id, after {duration(LOOK_AGAIN)}"
+                logger.warning("The list of finished tasks keeps failing, so %s: %s", slow, redact(verdict.message))
             with suppress(Unavailable):
                 await self._wake(finished or ())
 
@@ -224,6 +228,11 @@ class TaskDesk:
             if not node.delayed_in(batch) and not any(lease.batch is batch for lease in node.leases):
                 del self._refused[batch]
                 node.spending.refused(batch, refusal, price)
+
+
+def _is_unsure(status: int) -> bool:
+    """For a body with no answer of the service's own. A gateway may fail after the service has acted; a 503 refuses."""
+    return status == 200 or (status >= 500 and status != 503)
 
 
 def _tag(batch: WorkerClient, ask: Ask) -> str:

@@ -33,7 +33,10 @@ from serpcrawl.workflows.launcher import Launcher
 
 logger = logging.getLogger(__name__)
 
-_PASSING = {"breaker": SERVICE, "throttled": SERVICE, "empty": SERVICE, "redis_gone": REDIS, "batch_gone": REDIS}
+_PASSING = {
+    **dict.fromkeys(("breaker", "throttled", "empty", "failed_tasks"), SERVICE),
+    **dict.fromkeys(("redis_gone", "batch_gone"), REDIS),
+}
 _PASSING_ONCE_IT_WORKED = ("not_found", "robots")
 _LONGEST_PAUSE = 300
 _LAST_DELIVERIES, _DELIVERIES_AT_A_STOP = 10, 1  # seconds

@@ -32,6 +32,8 @@ class DataForSeo(Server):
         self.refusal = lambda kind, number: None  # a status for a whole call
         self.loses_reply = lambda number: False  # of a post that it has accepted
         self.rows = 25
+        self.site = lambda rank, times: rank  # the number of the site at a rank
+        self.missing_page = lambda times: 1  # of a partial result
         self._tasks, self._uncollected, self._times = {}, {}, {}
         super().__init__(self._handle)
 
@@ -58,7 +60,9 @@ class DataForSeo(Server):
         elif kind == "task_post":
             posted = await request.json()
             tasks = [self._post(fields, 600) if n < 100 else {"status_code": 40006} for n, fields in enumerate(posted)]
-            if lost := self.loses_reply(len(self.times(kind))):
+            if (lost := self.loses_reply(len(self.times(kind)))) in (502, 524):
+                return web.Response(status=lost, text="<html>Gateway</html>")
+            if lost:
                 await asyncio.sleep(60 if lost == "hang" else 0)
                 request.transport.abort()
         elif kind == "tasks_ready":
@@ -84,7 +88,7 @@ class DataForSeo(Server):
         keyword = unquote_plus(fields["keyword"])
         times = self._times[keyword] = self._times.get(keyword, 0) + 1
         task = {"id": str(uuid.uuid4()), "status_code": 20100, "cost": price / 1e6, "data": fields}
-        self._tasks[task["id"]] = {**task, "status_code": self.code(keyword, times)}
+        self._tasks[task["id"]] = {**task, "status_code": self.code(keyword, times), "times": times}
         self._uncollected[task["id"]] = time.monotonic() + self.delay
         return task
 
@@ -101,6 +105,8 @@ class DataForSeo(Server):
         items = [{"type": "paid", "url": "https://ad.example/", "domain": "ad.example"}]
         for rank in range(1, min(self.rows, task["data"]["depth"]) + 1):
             row = {"type": "organic", "rank_group": rank, "rank_absolute": rank + 1, "page": (rank + 9) // 10}
-            items.append({**row, "url": f"https://site{rank}.example/", "title": unquote_plus(task["data"]["keyword"])})
+            url = f"https://site{self.site(rank, task['times'])}.example/"
+            if task["status_code"] != 40106 or row["page"] != self.missing_page(task["times"]):
+                items.append({**row, "url": url, "title": unquote_plus(task["data"]["keyword"])})
         result = [{"items_count": len(items), "items": items}] if task["status_code"] in (20000, 40106) else None
         return {**task, "status_message": "As ordered.", "result": result}

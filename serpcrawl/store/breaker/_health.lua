@@ -15,7 +15,7 @@ end
 local function save_health()
   for scope, health in pairs(healths) do
     local eventful = health.mode ~= 'closed' or #health.streak > 0 or health.paused > 0 or health.served
-    if eventful or health.empties or health.empties_allowed or string.find(health.window, '1') then
+    if eventful or health.empties or health.empties_allowed or health.failed_tasks or string.find(health.window, '1') then
       redis.call('HSET', key.health, scope, cjson.encode(health))
     elseif stored_healths[scope] then
       redis.call('HDEL', key.health, scope)

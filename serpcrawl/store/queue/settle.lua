@@ -1,5 +1,5 @@
 #!lua
--- uses: queue/_batch queue/_scopes queue/_jobs breaker/_health breaker/_breaker breaker/_refusals queue/_finishing limiter/_budget
+-- uses: queue/_batch queue/_scopes queue/_jobs breaker/_health breaker/_breaker breaker/_refusals breaker/_tasks queue/_finishing limiter/_budget
 -- Ends leases as worker/outcome.py decided. Storing a job's items and acknowledging it are this one step.
 -- Nothing happens unless the lease's token matches, so a resend or a replaced owner changes nothing.
 -- args: uid, epoch, lease, breaker_rate, has_account,
@@ -41,7 +41,8 @@ local function apply(job, state, ended, health)
   if redis.call('ZREM', key.leases, job.id) == 0 and not dequeue(job, state.scope) then
     redis.call('ZREM', key.delayed, job.id)
   end
-  local kind = (is_failure(ended) and (halted or health.mode == 'open')) and 'release' or ended.kind
+  local is_outage = halted or health.mode == 'open' or ended.in_past_outage
+  local kind = (is_failure(ended) and is_outage) and 'release' or ended.kind
   state.token, state.spent, state.spent_on, state.expired = nil, nil, nil, nil
   if ended.task then state.task = ended.task.tag and ended.task or nil end
   if kind == 'failed' and not ended.untried then add_to('failures') end
@@ -64,6 +65,8 @@ local function settle(ended)
   local scope, first_attempt = state.scope or '', state.attempts == 0
   local health = health_of(scope)
   ended.untestable = state.task ~= nil -- a control search would wait minutes in the service's queue
+  local failed_task = is_failed_task(state, ended)
+  ended.in_past_outage = failed_task and was_posted_before_halt(state.task)
   local correction = ended.charged - (state.spent or 0)
   add_to('credits', correction)
   if args.has_account and correction ~= 0 then spend(correction, state.spent_on) end
@@ -77,6 +80,7 @@ local function settle(ended)
     applied = apply(load_job(ended.id), state, ended, health)
   end
   if not halted then halted = observe(scope, health, ended, first_attempt) end
+  if not halted then halted = observe_task(health, ended, failed_task and first_attempt and not ended.in_past_outage) end
   return applied
 end
 
