@@ -281,3 +281,36 @@ def test_bad_input_gets_one_clear_line_and_leaves_nothing(cli, upstream, argumen
         False,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("own", "says"), [({}, 25), ({"SERPCRAWL_MAX_CREDITS": 99}, 25), ({"SERPCRAWL_MAX_CREDITS": 1}, 1)]
+)
+def test_a_node_that_joins_keeps_to_the_lower_cap_and_leaves_the_commands(cli, redis, upstream, own, says):
+    release = asyncio.Event()
+
+    async def rule(call):
+        if call.number == 1:
+            await release.wait()
+        return found(call)
+
+    upstream.rule = rule
+    command = ("track", cli.file(keywords(40)), "--site", "acme.com", "--batch", "t", "-o", "-")
+    cli.start(*command, CONCURRENT_REQUESTS=1, SERPCRAWL_MAX_CREDITS=25)
+    wait_for(lambda: upstream.calls)
+    joined = cli.node("-a", "batch=t", **own)
+    wait_for(lambda: joined.poll() is not None or len(upstream.calls) > 25)
+    assert (len(upstream.calls), redis.batch("t").status().cap) == (says, 25)
+    assert f"would pass SERPCRAWL_MAX_CREDITS={says}" in joined.ends_with(4).err
+
+
+def test_a_node_that_waits_keeps_to_each_runs_cap_and_outlasts_it(cli, redis, upstream):
+    upstream.latency = 0.1
+    waiting = cli.node("-a", "batch=t", "-a", "wait=1", USER_AGENT="other")
+    wait_for(lambda: redis.batch("t").status().nodes)
+    command = ("track", cli.file(keywords(80)), "--site", "acme.com", "--batch", "t", "-o", "-")
+    cli.run(*command, code=4, CONCURRENT_REQUESTS=1, SERPCRAWL_MAX_CREDITS=15)
+    assert len(upstream.calls) == 15
+    cli.run(*command, CONCURRENT_REQUESTS=1)
+    assert (len(upstream.calls), waiting.poll()) == (80, None)
+    assert "other" in {call.headers["User-Agent"] for call in upstream.calls[15:]}

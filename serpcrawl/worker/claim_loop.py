@@ -130,6 +130,8 @@ class ClaimLoop(Loop):
             node.lifecycle.stop("batch_gone", message, fault=True)
         if claim.halt:
             node.lifecycle.follow_halt(claim.halt["reason"], claim.halt["message"])
+        # At each claim, as a node that waits outlasts the command, and the next one may give another cap.
+        self._batch.cap = min((cap for cap in (node.max_units, claim.driver_cap) if cap is not None), default=None)
         for listener in node.claim_listeners:
             listener(claim)
         for job in claim.jobs:

@@ -107,7 +107,8 @@ class Node:
                 return
             self.batch = self._open_when_free(keys)
             self.batch.cap = self.max_units
-            if account and self.max_units is not None:  # so that a pool which helps keeps to it
+            # So that a pool which helps keeps to it. A driven batch has its cap from its own command alone.
+            if account and self.max_units is not None and not self.source.is_driven:
                 self.blocking_redis.hset(keys["meta"], "cap", self.max_units)
         except redis.RedisError as error:
             raise UserError(f"Redis at {self.redis.address} refused to open batch {keys.batch}: {error}") from None

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _RECHECK = 5.0  # as the budget may be raised, or a call refunded
+_CAP_RECHECK = 0.5
 
 
 class Spending:
@@ -50,6 +51,11 @@ class Spending:
             message = f"the next call would pass SERPCRAWL_MAX_CREDITS={cap}"
             if node.pool is not None:
                 return node.pool.note_cap(batch, price, message)
+            if batch.cap != node.max_units:
+                if node.keeps_waiting:  # the command stops and says so, and this node serves its next run
+                    self.recheck_at = time.monotonic() + _CAP_RECHECK
+                    return None
+                message += ", as given to the batch's own command"
             return node.lifecycle.stop("credit_cap", message, fault=False)
         if not (node.keeps_waiting or node.outlasts_budget):
             message = f"{self._budget} (SERPCRAWL_BUDGET), and the next call would pass that"

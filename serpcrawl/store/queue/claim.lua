@@ -69,8 +69,8 @@ local function answer(result)
   return {cjson.encode(result), unpack(blobs)}
 end
 
-local uid, epoch, format, replies, held, endpoints =
-  unpack(redis.call('HMGET', key.meta, 'uid', 'epoch', 'format', 'keep_replies', 'held', 'task_endpoints'))
+local uid, epoch, format, replies, held, endpoints, cap =
+  unpack(redis.call('HMGET', key.meta, 'uid', 'epoch', 'format', 'keep_replies', 'held', 'task_endpoints', 'cap'))
 if uid ~= args.uid then return answer({gone = true}) end
 for _, wait in ipairs(args.waits) do note_wait(wait) end
 index_scopes()
@@ -92,7 +92,7 @@ save_health()
 index_scopes()
 
 local result = {jobs = claimed, hosts = not args.one_scope and redis.call('ZCARD', key.backlog) or nil}
-result.format, result.keep_replies = tonumber(format), replies == '1'
+result.format, result.keep_replies, result.cap = tonumber(format), replies == '1', cap or nil
 if #claimed == 0 or #claimed ~= args.wanted or args.to_post then describe_rest(result) else result.more = true end
 if args.to_post then result.delayed, result.task_endpoints = redis.call('ZCARD', key.delayed), endpoints or nil end
 if held then result.more, result.next_in, result.held = false, nil, true end

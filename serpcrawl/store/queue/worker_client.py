@@ -56,6 +56,7 @@ class Claim(NamedTuple):
     held: bool = False  # by `pause`
     delayed: int = 0  # these two are given only for a service with a queue
     task_endpoints: str = ""
+    driver_cap: int | None = None  # that of the `track`, `collect` or `watch` whose batch this is
 
     @property
     def idle(self) -> bool:
@@ -128,6 +129,8 @@ class WorkerClient:
             job.update(priority=float(job["priority"]), payload=next(blobs))
             job["reply"] = next(blobs) if job.pop("has_reply", False) else b""
             jobs.append(Job(token=self._token, job_id=job_id, driven=driven, keep_reply=keep_reply, **job))
+        if (cap := fields.pop("cap", None)) and driven:
+            fields["driver_cap"] = int(cap)
         if "next_in" in fields:
             fields["next_in"] /= 1000
         return Claim(jobs, **fields)
