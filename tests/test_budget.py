@@ -1,5 +1,6 @@
 """SERPCRAWL_BUDGET: over batches, nodes, restarts and the calendar."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -91,3 +92,25 @@ def test_a_period_is_of_the_utc_calendar_and_a_refund_stays_in_its_own(clock, pe
 )
 def test_a_bad_budget_is_refused(cli, value, message):
     assert message in cli.crawl(code=1, SERPCRAWL_BUDGET=value).err
+
+
+def test_a_push_or_a_node_says_when_it_changes_the_stored_budget(cli):
+    def said(budget, *command):
+        return re.findall("Budget changed from (.*) to (.*), for all", cli.run(*command, SERPCRAWL_BUDGET=budget).err)
+
+    push, node = ("push", cli.file(["a"])), ("crawl", "serp")
+    assert said("50/month", *node) == said("50/month", *push) == said("7/day", *push, "--dry-run") == []
+    assert said("9000/month", *push) == [("50/month", "9,000/month")]
+    assert said("9000/day", *node) == [("9,000/month", "9,000/day")]
+    assert said("none", *push) == [("9,000/day", "none")]
+    assert said("none", *node) == []
+    assert said("50/month", *node) == [("none", "50/month")]
+
+
+def test_a_fraction_of_a_whole_credit_is_not_dropped_in_silence(cli):
+    push = ("push", cli.file(["a"]))
+    for command in (push, (*push, "--dry-run"), ("status",)):
+        assert cli.run(*command, SERPCRAWL_BUDGET="1.5/day").err.count("SERPCRAWL_BUDGET of 1.5 counts as 1") == 1
+    assert "SERPCRAWL_MAX_CREDITS of 2.5 counts as 2" in cli.run(*push, SERPCRAWL_MAX_CREDITS=2.5).err
+    in_dollars = cli.run(*push, "--batch", "d", SERPCRAWL_BUDGET="1.5/day", SERPCRAWL_PROVIDER="dataforseo")
+    assert "counts as" not in in_dollars.err

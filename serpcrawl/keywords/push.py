@@ -22,7 +22,7 @@ from serpcrawl.providers.identity import Identity, recipe_of
 from serpcrawl.providers.serving import most_for, scope_of, why_unservable
 from serpcrawl.redact import redact
 from serpcrawl.store import disk
-from serpcrawl.store.limiter.budget import set_budget
+from serpcrawl.store.limiter.budget import set_budget, warn_of_fraction
 from serpcrawl.store.queue.announcing import Announcement
 from serpcrawl.store.queue.batch import Batch, Pushed
 from serpcrawl.store.queue.jobs import PUSHED, NewJob
@@ -222,6 +222,8 @@ def record_terms(
     if scale != 1:
         batch.set_field("credit_scale", str(scale))
     if provider:
+        if config.max_credits:
+            warn_of_fraction("SERPCRAWL_MAX_CREDITS", config.max_credits, scale)
         set_budget(batch.client, scope, config.budget, scale)
 
 

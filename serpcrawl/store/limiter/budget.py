@@ -1,12 +1,17 @@
 """An account's budget and spending, as a command or a starting node uses them."""
 
+import logging
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
 from typing import cast
 
 import redis
 
 from serpcrawl.policy.credits import NO_BUDGET, Budget, period_bounds, to_credits, to_units
 from serpcrawl.store.queue.status import timestamp
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -30,9 +35,27 @@ def budget_key(scope: str) -> str:
 
 def set_budget(client: redis.Redis, scope: str, budget: Budget | None, scale: int) -> None:
     """None leaves it as it is."""
-    if budget:
-        limit = "" if budget.period == NO_BUDGET else to_units(budget.credits, scale)
-        client.hset(budget_key(scope), mapping={"limit": limit, "period": budget.period, "scale": scale})
+    if not budget:
+        return
+    warn_of_fraction("SERPCRAWL_BUDGET", budget.credits, scale)
+    limit, pipe = "" if budget.period == NO_BUDGET else to_units(budget.credits, scale), client.pipeline()
+    pipe.hmget(budget_key(scope), ["limit", "period"])
+    pipe.hset(budget_key(scope), mapping={"limit": limit, "period": budget.period, "scale": scale})
+    old_limit, old_period = pipe.execute()[0]
+    new = _describe(int(limit or 0), budget.period, scale)
+    if old_period and (old := _describe(int(old_limit or 0), old_period.decode(), scale)) != new:
+        logger.warning("Budget changed from %s to %s, for all who use %s (SERPCRAWL_BUDGET).", old, new, scope)
+
+
+@cache  # so that it is said once
+def warn_of_fraction(setting: str, credits: Decimal, scale: int) -> None:
+    if credits * scale % 1:
+        message = "%s of %s counts as %s, as the provider has whole credits. A node does not start with a fraction."
+        logger.warning(message, setting, credits, to_units(credits, scale))
+
+
+def _describe(units: int, period: str, scale: int) -> str:
+    return period if period == NO_BUDGET else f"{to_credits(units, scale):,}/{period}"
 
 
 def balance(client: redis.Redis, scope: str, given: Budget | None = None, scale: int = 1) -> Balance | None:
@@ -42,6 +65,8 @@ def balance(client: redis.Redis, scope: str, given: Budget | None = None, scale:
     if period == NO_BUDGET:
         return None
     scale = int(stored.get("scale", scale))
+    if given:
+        warn_of_fraction("SERPCRAWL_BUDGET", given.credits, scale)
     limit = to_units(given.credits, scale) if given else int(stored["limit"])
     start, end = period_bounds(period, client.time()[0])
     spent = int(stored[f"{period}_spent"]) if stored.get(period) == str(int(start.timestamp()) // 86400) else 0
