@@ -6,10 +6,12 @@ from collections import Counter
 import pytest
 
 from serpcrawl.errors import UserError
+from serpcrawl.exports.output import Output
 from serpcrawl.keywords.options import KeywordOptions
 from serpcrawl.providers import Search
 from serpcrawl.ranking import past
 from serpcrawl.ranking.report import band_of
+from serpcrawl.workflows.ranks import write_report
 from tests.rig.archive import FAILED, REPEAT, Days, paged, urls
 
 OWN, OPAQUE = "https://www.acme.com/shop/a", "https://www.google.com/goto?url=CAESopaque"
@@ -178,3 +180,32 @@ def test_no_row_says_more_than_the_pages_seen_prove(days, monkeypatch, seed, sit
             Counter(band_of(*row[:2]) for row in day) for day in expected
         ]
     assert {row[5] for day in expected for row in day} == {"up", "down", "same", "entered", "lost", None}
+
+
+def warnings_of(days, caplog, **question):
+    caplog.clear()
+    with days.report("acme.com", **question) as report:
+        write_report(report, Output(str(days.root.parent / "report.jsonl")))
+    return " ".join(record.getMessage() for record in caplog.records if record.levelname == "WARNING")
+
+
+def test_a_comparison_with_another_clients_snapshot_is_named_with_the_way_out(days, caplog):
+    days.add("acme-1", {word: [urls(10, at9=OWN)] for word in ("own", "shared")}, site="acme.com")
+    assert warnings_of(days, caplog) == ""
+    days.add("beta-2", {"shared": [urls(10, at2=OWN)]}, site="beta.org")
+    days.add("acme-2", {word: [urls(10, at2=OWN)] for word in ("own", "shared")}, site="acme.com")
+    assert [row["change"] for row in days.ranks("acme.com")] == [7, 0]
+    said = warnings_of(days, caplog)
+    assert ("1 of 2 rows" in said, "(beta-2)" in said, "--against acme-1`" in said) == (True, True, True)
+    assert [row["change"] for row in days.ranks("acme.com", against="acme-1")] == [7, 7]
+    assert warnings_of(days, caplog, against="acme-1") == warnings_of(days, caplog, against="beta-2") == ""
+
+
+@pytest.mark.parametrize("shared", [0, 1])
+@pytest.mark.parametrize("against", [None, "beta"])
+def test_a_baseline_with_hardly_any_of_the_searches_is_named(days, caplog, against, shared):
+    words = [f"k{number}" for number in range(20)]
+    days.add("beta", {word: [urls(10, at1=OWN)] for word in ["theirs", *words[:shared]]}, site="beta.org")
+    days.add("acme", {word: [urls(10, at2=OWN)] for word in words}, site="acme.com")
+    said = warnings_of(days, caplog, against=against)
+    assert (f"{20 - shared} of 20 rows" in said, "--against NAME" in said) == (True, True)

@@ -13,7 +13,8 @@ from serpcrawl.api.results import Ranks, Results
 from serpcrawl.errors import UserError
 from serpcrawl.policy.values import snapshot_name
 from serpcrawl.ranking.tables import table_of
-from serpcrawl.workflows.ranks import Question, open_report
+from serpcrawl.ranking.tally import Tally
+from serpcrawl.workflows.ranks import Question, open_report, warn_of_baseline
 
 
 class SearchOptions(TypedDict, total=False):
@@ -119,6 +120,8 @@ def ranks(
             rows=None if paths or keywords is None else lambda given: arguments.listed_rows(keywords, given),
         )
         with open_report(context, question) as report:
-            rows = list(report.rows())
+            tally = Tally(report.snapshot.name)
+            rows = list(tally.count(report.rows()))
+            warn_of_baseline(report, tally)
             columns, flat, types = table_of(report, rows)
             return Ranks(rows, columns, list(flat), types)

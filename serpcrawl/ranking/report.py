@@ -59,6 +59,10 @@ class Report:
             for table in ("hits", "pages"):
                 reading.snapshot.files(table, checked=True)
 
+    def earlier(self) -> dict[str, bool]:
+        """The earlier snapshots, oldest first, and whether the site was tracked in each."""
+        return {reading.snapshot.name: reading.is_exact for reading in self._readings[: self._own]}
+
     def rows(self) -> Iterator[Row]:
         with self._connect() as (db, standings):
             past = Past(db, standings, self.site)

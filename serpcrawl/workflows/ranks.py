@@ -34,6 +34,7 @@ logger = logging.getLogger(__name__)
 
 SEARCH_OPTIONS = ("type", "hl", "gl", "device", *FURTHER_PARTS)
 _ASKED = ("keyword", "provider", *SEARCH_OPTIONS)
+_HARDLY_ANY = 0.1
 
 
 @dataclass(frozen=True)
@@ -124,10 +125,34 @@ def write_report(report: Report, output: Output) -> None:
     changes = f"{moved['up']:,} rose, {moved['down']:,} fell, {moved['entered']:,} entered, {moved['lost']:,} lost"
     if tally.baseline:
         logger.info("Since %s: %s.", tally.baseline, changes)
-    else:
+    elif not report.against:
         logger.info("There is no earlier snapshot of these keywords, so none rose, fell, entered or was lost.")
+    warn_of_baseline(report, tally)
     made_up = " They are made up." if report.made_up else ""
     logger.info("Wrote %s to %s.%s", count(tally.written, "row"), output.name, made_up)
+
+
+def warn_of_baseline(report: Report, tally: Tally) -> None:
+    """A poor baseline looks just like a day on which nothing moved."""
+    earlier, compared, rows = report.earlier(), tally.compared_with, count(tally.rows, "row")
+    if (earlier or report.against) and compared.total() < _HARDLY_ANY * tally.rows:
+        logger.warning(
+            "No change is shown for %s of %s, as %s of their searches. "
+            "`ranks --against NAME` compares with another snapshot, and `status --snapshots` lists them.",
+            f"{tally.rows - compared.total():,}",
+            rows,
+            f"{report.against.name} has no result" if report.against else "no earlier snapshot has a result",
+        )
+    names = list(earlier)
+    if report.against or not (last := next((name for name in reversed(names) if earlier[name]), None)):
+        return
+    if others := [name for name in names[names.index(last) + 1 :] if compared[name]]:
+        logger.warning(
+            "For %s of %s, the change is since a snapshot in which %s was not tracked (%s). "
+            "`ranks --site %s --against %s` compares with its last track.",
+            *(f"{sum(compared[name] for name in others):,}", rows, report.site.name),
+            *(", ".join(others[:3]) + " and others" * (len(others) > 3), report.site.name, last),
+        )
 
 
 def _with_tracked(options: KeywordOptions, track: Track) -> KeywordOptions:
