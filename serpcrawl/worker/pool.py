@@ -118,8 +118,13 @@ class Pool:
         if (member := self.members.get(batch.keys.batch)) and not member.lacks:
             member.lacks = price
             self.ready.pop(member.name, None)
-            if member.view.format != DRIVEN_FORMAT:  # its own command stops, and says so
+            if member.view.format == DRIVEN_FORMAT:  # its own command stops, and says so
+                return
+            if member.view.meta.get("cap") == str(self.cap_of(member.view)):
                 self._set_aside(member, "credit_cap", message, "a push with a higher cap")
+            else:
+                message += ", which is this worker's own cap and binds no other"
+                self._set_aside(member, "credit_cap", message, "a worker with a higher cap takes it", alone=True)
 
     def halt(self, batch: WorkerClient | None, reason: str, message: str) -> None:
         """A fatal reply halts its batch. If the next batch gets one too, the cause is this worker's."""
@@ -149,7 +154,8 @@ class Pool:
         later = f", or in {_OUTAGE_REST // 60} minutes" * (halt["reason"] in _OUTAGES)
         self._set_aside(member, halt["reason"], message, f"`serpcrawl resume --batch {member.name}` or a push{later}")
 
-    def _set_aside(self, member: Member, reason: str, message: str, remedy: str) -> None:
+    def _set_aside(self, member: Member, reason: str, message: str, remedy: str, *, alone: bool = False) -> None:
         logger.warning("Batch %s is set aside, as %s. It goes on after %s.", member.name, message.rstrip("."), remedy)
         mark = f"{reason} {member.view.meta.get('epoch')} {self.cap_of(member.view)}"
-        self._node.alert(f"batch {member.name} stopped ({reason})", message, (member.keys, mark))
+        event = f"a worker left batch {member.name}" if alone else f"batch {member.name} stopped"
+        self._node.alert(f"{event} ({reason})", message, (member.keys, mark))
