@@ -3,9 +3,14 @@
 from datetime import datetime, timedelta
 
 
+def figure(number: float) -> str:
+    """To the millionth, in which dollars are counted, with no exponent and no zeros at the end."""
+    return f"{number:,.6f}".rstrip("0").rstrip(".")
+
+
 def count(number: float, noun: str) -> str:
     plural = {"reply": "replies", "search": "searches"}.get(noun, f"{noun}s")
-    return f"{number:,} {noun if number == 1 else plural}"
+    return f"{figure(number)} {noun if number == 1 else plural}"
 
 
 def duration(seconds: float) -> str:

@@ -4,6 +4,7 @@ import logging
 from serpcrawl.console.command import BatchCommand
 from serpcrawl.store import disk
 from serpcrawl.wording import count
+from serpcrawl.workflows.outlook import A_NODE, Outlook, outlooks
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +17,15 @@ class Command(BatchCommand):
         batch = self.existing_batch(opts)
         if revived := batch.requeue():
             disk.confirm_stored(batch.client)
-            logger.info("Requeued %s of batch %s. Run the crawl again to fetch.", count(revived, "job"), batch.name)
+            outlook = outlooks(batch.client, opts.spider, [batch.status()], are_all=True, own=None)[batch.name]
+            logger.info("Requeued %s of batch %s. %s.", count(revived, "job"), batch.name, _what_follows(outlook))
         else:
             logger.info("Batch %s has no failed jobs.", batch.name)
+
+
+def _what_follows(outlook: Outlook) -> str:
+    if outlook.goes_on or not outlook.waiting_for:  # or it has taken them already
+        return "A running node or pool takes them"
+    if outlook.waiting_for.startswith(A_NODE):
+        return "Run the crawl again to fetch"
+    return f"They wait for {outlook.waiting_for}"

@@ -12,8 +12,10 @@ from serpcrawl.archive.summary import summaries
 from serpcrawl.console.command import OTHER_SPIDERS, BatchCommand
 from serpcrawl.errors import UserError
 from serpcrawl.providers import load_provider
+from serpcrawl.providers.serving import scope_of
 from serpcrawl.store.limiter.budget import Balance
 from serpcrawl.store.queue.status import Status
+from serpcrawl.wording import printable
 from serpcrawl.workflows.estimate import budget_of
 from serpcrawl.workflows.outlook import Outlook, outlooks, statuses
 
@@ -40,7 +42,7 @@ class Command(BatchCommand):
         if opts.snapshots and opts.batch is not None:
             raise UsageError("a snapshot is in no batch, so give no --batch", print_help=False)
         if opts.batch is not None and not self.batch(opts).exists():
-            logger.warning("There is no batch %s in Redis at %s.", opts.batch, self.context.address)
+            logger.warning("%s", self.no_such_batch(opts.batch, opts.spider))
         with suppress(KeyboardInterrupt):
             if opts.json:
                 self._print_json(opts)
@@ -72,12 +74,16 @@ class Command(BatchCommand):
                 snapshots = summaries(self.context.archive)
                 listing = views.snapshots(snapshots) if snapshots else Text("There are no snapshots yet.")
                 return Group(listing, Text(f"\nArchive: {self.context.archive.root}", style="dim"))
+            if opts.batch is not None and not self.batch(opts).exists():
+                return Text(f"Batch {opts.batch}: no such batch", style="bold")
             batches = self._statuses(opts)
             if opts.batch is not None:
                 return views.detail(*batches[0], terminal=console.is_terminal)
             listing = views.overview(batches) if batches else Text(f"There are no batches yet.{OTHER_SPIDERS}")
             if (budget := self._own_budget()) and all(outlook.budget != budget for _, outlook in batches):
                 listing = Group(listing, Text(f"\n{budget}"))
+            if account := self._own_account([status for status, _ in batches]):
+                listing = Group(listing, Text(f"\n{account}"))
             return Group(listing, Text(f"\nRedis: {self.context.address}", style="dim"))
 
         if opts.watch and console.is_terminal:
@@ -89,6 +95,19 @@ class Command(BatchCommand):
         while opts.watch:
             time.sleep(1)
             console.print("", view())
+
+    def _own_account(self, batches: list[Status]) -> str | None:
+        """Every account's batches are listed, so a mistyped name would not show."""
+        if not (name := self.context.config.account):
+            return None
+        scope = name
+        with suppress(UserError):
+            scope = scope_of(load_provider(self.context.config.provider), name)
+        line = f"Account: {scope} (SERPCRAWL_ACCOUNT)"
+        used = sorted({status.account for status in batches if status.account})
+        if not used or any(account.partition("@")[2] == name for account in used):
+            return line
+        return printable(f"{line}, which has no batch. These are of {', '.join(used)}.")
 
     def _own_budget(self) -> Balance | None:
         with suppress(UserError):  # this machine need not have the provider's class

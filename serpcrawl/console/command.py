@@ -106,13 +106,14 @@ class BatchCommand(Command):
     def existing_batch(self, opts: argparse.Namespace) -> Batch:
         batch = self.batch(opts)
         if not batch.exists():
-            others = batch_names(self.context.client, opts.spider)
-            advice = (
-                f"Choose one with --batch: {', '.join(others[:20])}." if others else f"Check REDIS_URL.{OTHER_SPIDERS}"
-            )
-            spider = "" if opts.spider == SERP else f" of spider {opts.spider}"
-            raise UserError(f"There is no batch {batch.name}{spider} in Redis at {self.context.address}. {advice}")
+            raise UserError(self.no_such_batch(batch.name, opts.spider))
         return batch
+
+    def no_such_batch(self, name: str, spider: str) -> str:
+        others = batch_names(self.context.client, spider)
+        advice = f"Choose one with --batch: {', '.join(others[:20])}." if others else f"Check REDIS_URL.{OTHER_SPIDERS}"
+        whose = "" if spider == SERP else f" of spider {spider}"
+        return f"There is no batch {name}{whose} in Redis at {self.context.address}. {advice}"
 
     def _borrow_redis_settings(self, module: str) -> None:
         """In another project's folder, use that project's Redis."""

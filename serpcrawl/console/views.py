@@ -11,7 +11,7 @@ from rich.text import Text
 
 from serpcrawl.archive.summary import Summary
 from serpcrawl.store.queue.status import Status
-from serpcrawl.wording import count, duration, per_second, printable, until
+from serpcrawl.wording import count, duration, figure, per_second, printable, until
 from serpcrawl.workflows.outlook import Outlook
 
 _BREAKER = {"closed": "closed", "checking": "checking the service", "open": "open: paused, and probing"}
@@ -85,6 +85,8 @@ def _state(status: Status, outlook: Outlook) -> str:
 
 
 def _facts(status: Status, outlook: Outlook) -> Iterable[str]:
+    if status.account and "@" in status.account:
+        yield printable(f"Account: {status.account}")
     if outlook.waiting_for:
         yield printable(f"Waits for: {outlook.waiting_for}")
     if outlook.finishes_in is not None:
@@ -139,4 +141,4 @@ def _table(header: Iterable[str] | None, rows: Iterable[Iterable[Any]]) -> Table
 def _cell(value: Any) -> RenderableType:
     if isinstance(value, ProgressBar):
         return value
-    return Text(f"{value:,}" if isinstance(value, int | float) else printable(str(value or "-")))
+    return Text(figure(value) if isinstance(value, int | float) else printable(str(value or "-")))

@@ -48,7 +48,8 @@ class Progress:
         node, limits = self._node, self._node.config.limits
         if not node.source.wants_progress:
             return
-        scope = self._account.name if self._account else "each host"
+        account = node.source.account  # its scope may be that of several providers
+        scope = "@".join(filter(None, (account.provider, account.name))) if account else "each host"
         own = len(limits.hosts.keys() | limits.slots.keys())
         others = f" ({own:,} with their own settings)" if own and not self._account else ""
         at_once = f"{node.config.concurrency} at once"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from serpcrawl.policy.credits import period_bounds, to_credits
 from serpcrawl.store.limiter.client import BudgetNews
 from serpcrawl.store.queue.worker_client import WorkerClient
-from serpcrawl.wording import until
+from serpcrawl.wording import figure, until
 
 if TYPE_CHECKING:
     from serpcrawl.worker.node import Node
@@ -33,8 +33,8 @@ class Spending:
     def note(self, news: BudgetNews) -> None:
         account, offset = self._node.source.account, self._node.clock_offset
         assert account
-        limit, spent = (to_credits(units, account.credit_scale) for units in (news.limit, news.spent))
-        self._budget = f"{account.scope} has spent {spent:,} credits of its budget, {limit:,}/{news.period}"
+        limit, spent = (figure(to_credits(units, account.credit_scale)) for units in (news.limit, news.spent))
+        self._budget = f"{account.scope} has spent {spent} credits of its budget, {limit}/{news.period}"
         self.renews_at = period_bounds(news.period, time.time() + offset)[1].timestamp() - offset
         for level in news.news:
             self._node.alert(
@@ -48,7 +48,7 @@ class Spending:
         assert node.source.account
         if refusal == "cap":
             cap = to_credits(batch.cap or 0, node.source.account.credit_scale)
-            message = f"the next call would pass SERPCRAWL_MAX_CREDITS={cap}"
+            message = f"the next call would pass SERPCRAWL_MAX_CREDITS={figure(cap).replace(',', '')}"
             if node.pool is not None:
                 return node.pool.note_cap(batch, price, message)
             if batch.cap != node.max_units:

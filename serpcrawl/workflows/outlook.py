@@ -16,7 +16,9 @@ from serpcrawl.store.limiter.budget import Balance, balance
 from serpcrawl.store.queue.batch import Batch, batch_names
 from serpcrawl.store.queue.pool_client import live_workers
 from serpcrawl.store.queue.status import Status, timestamp
-from serpcrawl.wording import count, duration
+from serpcrawl.wording import count, duration, figure
+
+A_NODE = "a node"
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def _blocked_by(status: Status, pool: list[dict[str, Any]], budget: Balance | No
     if status.halted and not status.nodes:
         return f"resume or a new node, as it was halted: {status.halted}"
     if status.at_cap:
-        return f"a higher cap than {status.cap:,} credits"
+        return f"a higher cap than {figure(status.cap or 0)} credits"
     if budget and budget.is_spent:
         return f"the budget, which is spent until {budget.renews_at[:10]}"
     if status.driven and not status.pushing:
@@ -103,7 +105,7 @@ def _blocked_by(status: Status, pool: list[dict[str, Any]], budget: Balance | No
     provider = status.provider or status.pushed_for
     if status.nodes or any(provider in (None, worker["provider"]) for worker in pool):
         return None
-    return f"a node of {provider}" if pool else "a node"
+    return f"{A_NODE} of {provider}" if pool else A_NODE
 
 
 def _slowed_by(status: Status, better: str | None) -> str:

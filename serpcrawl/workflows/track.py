@@ -10,6 +10,7 @@ from serpcrawl.archive.partition import SNAPSHOT
 from serpcrawl.errors import UserError
 from serpcrawl.exports.output import Output
 from serpcrawl.keywords.listing import KeywordList
+from serpcrawl.policy.credits import to_credits
 from serpcrawl.policy.rate import RateLimit
 from serpcrawl.ranking.report import Report
 from serpcrawl.ranking.tracks import Track
@@ -117,5 +118,6 @@ def _spending(fetched: Fetched, plan: Plan, price: int) -> str:
     if (shared := plan.pages_seen - fetched.pages_bought) > 0:
         sentences.append(f"The snapshot had {count(shared, 'page')} already.")
     if saved := plan.pages_saved:
-        sentences.append(f"Stopping early saved up to {count(saved, 'page')} ({count(saved * price, 'credit')}).")
+        credits = to_credits(saved * price, plan.provider.credit_scale)
+        sentences.append(f"Stopping early saved up to {count(saved, 'page')} ({count(credits, 'credit')}).")
     return " ".join(sentences)

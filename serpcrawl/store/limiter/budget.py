@@ -10,6 +10,7 @@ import redis
 
 from serpcrawl.policy.credits import NO_BUDGET, Budget, period_bounds, to_credits, to_units
 from serpcrawl.store.queue.status import timestamp
+from serpcrawl.wording import figure
 
 logger = logging.getLogger(__name__)
 
@@ -25,7 +26,7 @@ class Balance:
     is_spent: bool  # what is left is too little for the last call that was refused
 
     def __str__(self) -> str:
-        amounts = f"{self.left:,} of {self.limit:,} credits left this {self.period}"
+        amounts = f"{figure(self.left)} of {figure(self.limit)} credits left this {self.period}"
         return f"Budget of {self.account}: {amounts}, until {self.renews_at[:10]} 00:00 UTC"
 
 
@@ -55,7 +56,7 @@ def warn_of_fraction(setting: str, credits: Decimal, scale: int) -> None:
 
 
 def _describe(units: int, period: str, scale: int) -> str:
-    return period if period == NO_BUDGET else f"{to_credits(units, scale):,}/{period}"
+    return period if period == NO_BUDGET else f"{figure(to_credits(units, scale))}/{period}"
 
 
 def balance(client: redis.Redis, scope: str, given: Budget | None = None, scale: int = 1) -> Balance | None:
