@@ -51,4 +51,4 @@ class BadKey(Fatal):
 
 class NoCredit(Fatal):
     reason = "no_credit"
-    template = "the account has no credit left ({}). Top it up"
+    template = "the account has no credit left ({}). Top it up, or raise its spending limit"
