@@ -156,6 +156,15 @@ def test_going_deeper_finds_a_site_that_has_risen_into_the_stored_pages(cli, ser
     assert (row["rank"], row["competitors"]) == (8, {"site13.example": 13})
 
 
+def test_an_empty_task_for_later_pages_does_not_end_the_list(cli, service):
+    cli.env.update(SERPCRAWL_PROVIDER="dataforseo-live", RETRY_TIMES="1", SERPCRAWL_BACKOFF_BASE="0.05")
+    service.code = lambda keyword, times: 20000 if times == 1 or (keyword, times) == ("mends", 3) else 40102
+    command = ("track", cli.file(["mends", "stays"]), "--site", "site15.example", "-o", "-")
+    cli.run(*command, "--pages", 1)
+    rows = lines(cli.run(*command, "--pages", 2, code=3))
+    assert [(row["status"], row["rank"]) for row in rows] == [("ranked", 15), ("unknown", None)]
+
+
 @pytest.mark.parametrize("provider", ["dataforseo", "dataforseo-live"])
 def test_a_partial_result_keeps_its_pages_before_the_gap(cli, service, provider):
     cli.env.update(SERPCRAWL_PROVIDER=provider, RETRY_TIMES="0")
@@ -179,6 +188,16 @@ def test_a_billed_outage_halts_the_batch_and_spends_no_more_attempts(cli, servic
     cli.crawl(RETRY_TIMES=1, **FAST)
     assert sorted(result["keyword"] for result in stored()) == words
     assert sum(result["attempts"] == 1 for result in stored()) >= 100
+
+
+def test_track_goes_on_at_once_after_a_billed_outage(cli, service):
+    service.code, service.rows = lambda keyword, times: 40101, 1
+    cli.env.update(SERPCRAWL_RATE_LIMIT="100/s")  # so that the halt leaves many failed tasks uncollected
+    command = ("track", cli.file(keywords(120)), "--site", "site1.example", "-o", "-")
+    cli.run(*command, code=5)
+    service.code = lambda keyword, times: 20000
+    rerun = cli.run(*command)
+    assert ([row["rank"] for row in lines(rerun)], "is failing" in rerun.err) == ([1] * 120, False)
 
 
 def test_a_failing_list_of_finished_tasks_is_reported(cli, service):

@@ -102,6 +102,8 @@ class _DataForSeo(Provider):
         page = page_of(before_gap(items) if is_cut else items, search.type, cost_of(task))
         if is_cut and len(page.sizes) < wanted_page:
             raise failure_of(task)
+        if wanted_page > 1 and not page.hits:
+            raise Transient("the task has no hits, though the search's first page had some", charged=cost_of(task))
         page.is_cut = is_cut
         says_none = result.get("items_count") == 0 and not result.get("se_results_count")
         if task["status_code"] == _DONE and not (result.get("items") or says_none):

@@ -79,6 +79,7 @@ local function settle(ended)
   else
     applied = apply(load_job(ended.id), state, ended, health)
   end
+  if failed_task then ended.health = nil end -- it shows how the service was when the task ran, not how it is now
   if not halted then halted = observe(scope, health, ended, first_attempt) end
   if not halted then halted = observe_task(health, ended, failed_task and first_attempt and not ended.in_past_outage) end
   return applied
